@@ -1,0 +1,86 @@
+"""Loops over blocks of rows, which keep memory bounded and the working set in cache."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int, PyTree
+
+T = TypeVar("T")
+
+CPU_BLOCK_ELEMENTS = 2**18
+ACCELERATOR_BLOCK_ELEMENTS = 2**26
+
+
+def rows_per_block(elements_per_row: int) -> int:
+    """How many rows to process at once, given the size of a row's largest intermediate."""
+    on_cpu = jax.default_backend() == "cpu"
+    return max(1, (CPU_BLOCK_ELEMENTS if on_cpu else ACCELERATOR_BLOCK_ELEMENTS) // elements_per_row)
+
+
+def num_rows(rows: PyTree) -> int:
+    """The length of the leading axis."""
+    return len(jax.tree.leaves(rows)[0])
+
+
+def take(rows: T, index: Any) -> T:
+    """Indexes every array along its leading axis; an index out of range takes the nearest row."""
+    return jax.tree.map(lambda array: jnp.take(array, index, axis=0, mode="clip"), rows)
+
+
+def _block_at(rows: T, step: Int[Array, ""], size: int) -> tuple[T, Int[Array, ""]]:
+    # The last block overlaps its neighbour, which needs no padded copy and no second program.
+    start = jnp.minimum(step * size, num_rows(rows) - size)
+    return jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size), rows), start
+
+
+def _zeros(shapes: T) -> T:
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+
+
+def map_rows(function: Callable[..., T], *rows: PyTree, block: int) -> T:
+    """`jax.vmap(function)(*rows)`, at most `block` rows at a time. Differentiable."""
+    batched, length = jax.vmap(function), num_rows(rows)
+    if length <= block:
+        return batched(*rows)
+
+    def write(step: Int[Array, ""], results: T) -> T:
+        some, start = _block_at(rows, step, block)
+        return jax.tree.map(
+            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, start, 0),
+            results,
+            jax.checkpoint(batched, prevent_cse=False)(*some),
+        )
+
+    return lax.fori_loop(0, -(-length // block), write, _zeros(jax.eval_shape(batched, *rows)))
+
+
+def sum_blocks(
+    function: Callable[[Any, Bool[Array, " block"]], T],
+    rows: PyTree,
+    *,
+    count: Int[Array, ""] | int,
+    block: int,
+) -> T:
+    """Adds up `function(some_rows, counted)` over the first `count` rows.
+
+    `count` may be traced: the time taken follows it, not the arrays' length. The function must
+    leave out the rows for which `counted` is false.
+    """
+    block = min(block, num_rows(rows))
+
+    @jax.jit
+    def term(step: Int[Array, ""]) -> T:
+        some, start = _block_at(rows, step, block)
+        index = start + jnp.arange(block)
+        return function(some, (index >= step * block) & (index < count))
+
+    steps = (jnp.asarray(count, jnp.int32) + block - 1) // block
+    return lax.fori_loop(
+        jnp.int32(0),
+        steps,
+        lambda step, total: jax.tree.map(jnp.add, total, term(step)),
+        _zeros(term.eval_shape(steps)),
+    )

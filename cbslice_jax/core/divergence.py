@@ -1,0 +1,62 @@
+"""The expected change of a distribution under concept interventions."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from cbslice_jax.core.numerics import PROBABILITY_FLOOR
+
+LOG_FLOOR = math.log(PROBABILITY_FLOOR)
+MAX_EXPONENT = 32.0
+"""How far from their midpoint a concept's weights may lie in `kl_after_unit_shifts`."""
+
+
+def expected_change(
+    divergence: Callable[[Float[Array, " concepts"]], Float[Array, " concepts"]],
+    logits: Float[Array, " concepts"],
+    off: Float[Array, "#concepts"] | float,
+    on: Float[Array, "#concepts"] | float,
+) -> Float[Array, " concepts"]:
+    """(1 − ĉᵢ) · KL(P(hᵢ := off) ‖ P(h)) + ĉᵢ · KL(P(hᵢ := on) ‖ P(h)) for one row.
+
+    `divergence(values)[i]` is the KL after setting concept i, and only that, to `values[i]`.
+    """
+    off, on = (jnp.broadcast_to(jnp.asarray(value, logits.dtype), logits.shape) for value in (off, on))
+    return jax.nn.sigmoid(-logits) * divergence(off) + jax.nn.sigmoid(logits) * divergence(on)
+
+
+def kl(
+    after: Float[Array, "concepts outcomes"], before: Float[Array, " outcomes"]
+) -> Float[Array, " concepts"]:
+    """KL(softmax(after) ‖ softmax(before)), with the second floored at 10⁻⁶ and the result at 0."""
+    log_before = jnp.maximum(jax.nn.log_softmax(before), LOG_FLOOR)
+    if len(before) == 2:
+        margin = after[:, 1] - after[:, 0]
+        odds = jnp.exp(-jnp.abs(margin))
+        log_likelier, log_rarer = (jnp.where(margin > 0, log_before[i], log_before[1 - i]) for i in (1, 0))
+        return jnp.maximum(
+            -(log_likelier + odds * (log_rarer + jnp.abs(margin))) / (1 + odds) - jnp.log1p(odds), 0
+        )
+    after = after - lax.stop_gradient(after.max(-1, keepdims=True))
+    mass = jnp.exp(after)
+    total = mass.sum(-1)
+    return jnp.maximum((mass * (after - log_before[None])).sum(-1) / total - jnp.log(total), 0)
+
+
+def kl_after_unit_shifts(
+    shifts: Float[Array, "concepts outcomes"], before: Float[Array, " outcomes"]
+) -> Float[Array, " concepts"]:
+    """`kl(before + shifts, before)` as matrix products, for shifts that all rows share.
+
+    Exact while each row of `shifts` lies within ±`MAX_EXPONENT`.
+    """
+    log_before = jax.nn.log_softmax(before)
+    probabilities, factors = jnp.exp(log_before), jnp.exp(shifts)
+    floored_by = jnp.minimum(log_before - LOG_FLOOR, 0)
+    total = factors @ probabilities
+    log_ratio = (factors * shifts) @ probabilities + factors @ (probabilities * floored_by)
+    return jnp.maximum(log_ratio / total - jnp.log(total), 0)

@@ -1,0 +1,107 @@
+"""ECTP and ECSA: the expected change of the prediction, and of the slice, for every row and concept."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PyTree
+
+from cbslice_jax.core.blocks import map_rows, rows_per_block
+from cbslice_jax.core.divergence import expected_change, kl
+from cbslice_jax.core.heads import BaseHead
+from cbslice_jax.core.mixture import Mixture
+from cbslice_jax.core.numerics import ON, finite, full_precision
+from cbslice_jax.core.shapes import check_context, check_logits
+from cbslice_jax.core.sharding import per_device
+
+
+def prepare(head: BaseHead, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree) -> BaseHead:
+    """Checks that the head fits the rows, and returns it ready to be passed to a jitted function."""
+    if not isinstance(head, BaseHead):
+        raise ValueError("`head` must be a head: wrap your model as `Head(model, inputs=...)`.")
+    check_logits(concept_logits)
+    check_context(context, jnp.shape(concept_logits)[0])
+    return head.prepared(concept_logits, context)
+
+
+def num_classes(head: BaseHead, concept_logits: Float[Array, "rows concepts"], context: PyTree) -> int:
+    """The number of classes that the head tells apart."""
+    return jax.eval_shape(lambda *rows: jax.vmap(head)(*rows), concept_logits, context).shape[1]
+
+
+def class_logits(
+    head: BaseHead, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree = None
+) -> Float[Array, "rows classes"]:
+    """The head's class logits for every row. One logit z comes back as (0, z)."""
+    return _class_logits(prepare(head, concept_logits, context), concept_logits, context)
+
+
+@jax.jit
+def _class_logits(
+    head: BaseHead, concept_logits: Float[Array, "rows concepts"], context: PyTree
+) -> Float[Array, "rows classes"]:
+    return jax.vmap(head)(finite(concept_logits), context)
+
+
+def ectp(
+    head: BaseHead, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree = None
+) -> Float[Array, "rows concepts"]:
+    """The expected change in target prediction: how far each concept can move the class distribution.
+
+    Args:
+      head: the model's head.
+      concept_logits: the encoder's outputs.
+      context: a pytree of per-row arrays, passed to the head as a second argument.
+
+    >>> from cbslice_jax import LinearHead
+    >>> head = LinearHead(jnp.array([[4.0], [0.0]]), jnp.array([-2.0]), inputs="hard")
+    >>> [round(float(change), 2) for change in ectp(head, jnp.array([[0.1, 0.1]]))[0]]
+    [0.72, 0.0]
+    """
+    return _ectp(prepare(head, concept_logits, context), concept_logits, context)
+
+
+@jax.jit
+@full_precision
+def _ectp(
+    head: BaseHead, concept_logits: Float[Array, "rows concepts"], context: PyTree
+) -> Float[Array, "rows concepts"]:
+    block = rows_per_block(
+        head.elements_per_row(concept_logits.shape[1], num_classes(head, concept_logits, context))
+    )
+
+    def on_device(_: object, head: BaseHead, rows: PyTree) -> tuple[Float[Array, "rows concepts"], None]:
+        return map_rows(lambda logits, context: head.ectp(finite(logits), context), *rows, block=block), None
+
+    return per_device(on_device, head, (concept_logits, context))[0]
+
+
+@jax.jit
+def ecsa(
+    mixture: Mixture,
+    concept_logits: Float[ArrayLike, "rows concepts"],
+    *,
+    off: Float[ArrayLike, "#concepts"] = -ON,
+    on: Float[ArrayLike, "#concepts"] = ON,
+) -> Float[Array, "rows concepts"]:
+    """The expected change in slice assignment: how far each concept can move the mixture's posterior.
+
+    Args:
+      mixture: the slices.
+      concept_logits: the logits of the concepts that the mixture covers.
+      off, on: the logits that an intervention sets, scalar or per concept.
+    """
+    check_logits(concept_logits, mixture.means.shape[1])
+
+    def on_device(_: object, shared: PyTree, rows: PyTree) -> tuple[Float[Array, "rows concepts"], None]:
+        mixture, off, on = shared
+
+        def change(logits: Float[Array, " concepts"]) -> Float[Array, " concepts"]:
+            before = jax.nn.log_softmax(mixture.log_joint(logits))
+            return expected_change(
+                lambda values: kl(before[None] + mixture.shifts(logits, values), before), logits, off, on
+            )
+
+        return map_rows(
+            lambda logits: change(finite(logits)), rows, block=rows_per_block(mixture.means.size)
+        ), None
+
+    return per_device(on_device, (mixture, off, on), concept_logits)[0]

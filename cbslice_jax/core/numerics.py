@@ -1,0 +1,51 @@
+"""Constants and floating-point habits that every step shares."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+PROBABILITY_FLOOR = 1e-6
+ON = math.log((1 - PROBABILITY_FLOOR) / PROBABILITY_FLOOR)
+"""The default logit of a concept that is switched on; its negative switches one off."""
+
+CERTAIN = 30.0
+"""Stands in for an infinite logit: its sigmoid is 1 in float32."""
+
+IMPOSSIBLE = -1e30
+"""Stands in for log 0, so that differences and gradients stay finite."""
+
+
+def as_float(values: ArrayLike) -> Float[Array, "..."]:
+    """The values in float32, or in float64 if they already are."""
+    values = jnp.asarray(values)
+    return values if values.dtype == jnp.float64 else values.astype(jnp.float32)
+
+
+def finite(logits: ArrayLike) -> Float[Array, "..."]:
+    """The logits as floats, with ±inf replaced by ±`CERTAIN`. NaN stays."""
+    logits = as_float(logits)
+    return jnp.where(jnp.isinf(logits), jnp.sign(logits) * CERTAIN, logits)
+
+
+def ratio(numerator: Float[Array, "..."], denominator: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The quotient, or 0 where the denominator is not positive."""
+    return jnp.where(denominator > 0, numerator / jnp.where(denominator > 0, denominator, 1), 0)
+
+
+def full_precision(function: Callable[P, R]) -> Callable[P, R]:
+    """Runs the function's matrix products in float32, which GPUs and TPUs lower by default."""
+
+    @functools.wraps(function)
+    def precise(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return precise

@@ -1,0 +1,61 @@
+"""Runs a function of rows on each device's own rows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import PartitionSpec
+from jaxtyping import Array, Int, PyTree
+
+from cbslice_jax.core.blocks import num_rows
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Devices(NamedTuple):
+    """The mesh axes that the rows are split over: none on a single device."""
+
+    axes: tuple[str, ...] = ()
+
+    def total(self, values: T) -> T:
+        """The sum over devices."""
+        return lax.psum(values, self.axes) if self.axes else values
+
+    def before(self, counts: Int[Array, " kinds"]) -> Int[Array, " kinds"]:
+        """The sum over the devices that hold earlier rows."""
+        if not self.axes:
+            return jnp.zeros_like(counts)
+        everyone = lax.all_gather(counts, self.axes)
+        earlier = jnp.arange(len(everyone)) < lax.axis_index(self.axes)
+        return jnp.where(earlier[:, None], everyone, 0).sum(0, dtype=counts.dtype)
+
+
+def per_device(
+    function: Callable[[Devices, Any, Any], tuple[T, U]], shared: PyTree, rows: PyTree
+) -> tuple[T, U]:
+    """Calls `function(devices, shared, rows) -> (per_row, common)` on each device of the rows' mesh.
+
+    Rows that live on no mesh go to the function whole. Others are padded with zeros to divide evenly.
+    """
+    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(rows))
+    mesh = next((mesh for mesh in meshes if mesh.size > 1 and not mesh.manual_axes), None)
+    if mesh is None:
+        return function(Devices(), shared, rows)
+
+    length, by_rows = num_rows(rows), PartitionSpec(mesh.axis_names)
+    if padding := -length % mesh.size:
+        rows = jax.tree.map(lambda array: jnp.pad(array, [(0, padding)] + [(0, 0)] * (array.ndim - 1)), rows)
+    if mesh.explicit_axes:
+        rows = jax.reshard(rows, jax.NamedSharding(mesh, PartitionSpec(mesh.explicit_axes)))
+        shared = jax.reshard(shared, jax.NamedSharding(mesh, PartitionSpec()))
+    per_row, common = jax.shard_map(
+        lambda shared, rows: function(Devices(mesh.axis_names), shared, rows),
+        mesh=mesh,
+        in_specs=(PartitionSpec(), by_rows),
+        out_specs=(by_rows, PartitionSpec()),
+        check_vma=False,
+    )(shared, rows)
+    return jax.tree.map(lambda array: array[:length], per_row), common
