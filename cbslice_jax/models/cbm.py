@@ -1,0 +1,200 @@
+"""Concept bottleneck models: an `encoder` from inputs to concept logits, and a `classifier` over concepts."""
+
+from typing import Any, get_args
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from cbslice_jax.core.heads import Head, Inputs, head_input
+
+Embeddings = Float[Array, "*batch concepts 2 embedding"]
+
+
+class ReluClassifier(nnx.Module):
+    """A classifier with one hidden ReLU layer."""
+
+    def __init__(self, in_features: int, hidden: int, num_classes: int, rngs: nnx.Rngs) -> None:
+        self.hidden = nnx.Linear(in_features, hidden, rngs=rngs)
+        self.output = nnx.Linear(hidden, num_classes, rngs=rngs)
+
+    def __call__(self, concepts: Float[Array, "*batch concepts"]) -> Float[Array, "*batch classes"]:
+        return self.output(jax.nn.relu(self.hidden(concepts)))
+
+    def relu_layers(self) -> tuple[Array, ...]:
+        """Both layers' weights and biases, from which `Head` takes its fast path."""
+        assert self.hidden.bias is not None and self.output.bias is not None
+        return self.hidden.kernel[...], self.hidden.bias[...], self.output.kernel[...], self.output.bias[...]
+
+
+def _classifier(in_features: int, hidden: int | None, num_classes: int, rngs: nnx.Rngs) -> nnx.Module:
+    if num_classes < 2:
+        raise ValueError(f"num_classes must be at least 2 (2 for a binary task), got {num_classes}.")
+    if hidden is None:
+        return nnx.Linear(in_features, num_classes, rngs=rngs)
+    return ReluClassifier(in_features, hidden, num_classes, rngs)
+
+
+def _width(backbone: nnx.Module, num_features: int | None) -> int:
+    width = num_features or getattr(backbone, "out_features", None)
+    if width is None:
+        raise ValueError(
+            "backbone has no out_features attribute: pass the width of its output as num_features."
+        )
+    return width
+
+
+class ConceptModel(nnx.Module):
+    """What `train` and `discover` need of a model."""
+
+    encoder: Any
+    classifier: Any
+    inputs: Inputs
+    num_concepts: int
+    num_classes: int
+    intervention_rate: float = 0.0
+
+    @property
+    def head(self) -> Head:
+        """The classifier, for `ectp`, `discover` and `audit`. It follows further training."""
+        return Head(self.classifier, inputs=self.inputs)
+
+    def encode(self, batch: Any) -> tuple[Any, ...]:
+        """The concept logits, then any context that the classifier takes."""
+        encoded = self.encoder(batch)
+        return encoded if isinstance(encoded, tuple) else (encoded,)
+
+    def bottleneck(self, logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch concepts"]:
+        """What the classifier sees. Hard values carry the sigmoid's gradient (straight-through)."""
+        values = head_input(logits, self.inputs)
+        if self.inputs != "hard":
+            return values
+        probs = jax.nn.sigmoid(logits)
+        return values + (probs - jax.lax.stop_gradient(probs))
+
+    def __call__(self, batch: Any) -> Float[Array, "batch classes"]:
+        """Class logits for a batch of inputs."""
+        logits, *context = self.encode(batch)
+        return self.classifier(self.bottleneck(logits), *context)
+
+
+class ConceptEncoder(nnx.Module):
+    """A backbone, then one logit per concept."""
+
+    def __init__(self, backbone: Any, num_features: int, num_concepts: int, rngs: nnx.Rngs) -> None:
+        self.backbone = backbone
+        self.score = nnx.Linear(num_features, num_concepts, rngs=rngs)
+
+    def __call__(self, batch: Any) -> Float[Array, "batch concepts"]:
+        return self.score(self.backbone(batch))
+
+
+class CBM(ConceptModel):
+    """A concept bottleneck model (Koh et al. 2020) over any backbone.
+
+    Args:
+        backbone: An NNX module from a batch of inputs to [batch, features].
+        num_concepts: The number of concepts.
+        num_classes: The number of classes.
+        inputs: What the classifier consumes: `"logits"`, `"probs"` or `"hard"`.
+        hidden: The width of the classifier's hidden layer, or None for a linear classifier.
+        num_features: The width of the backbone's output, where it has no `out_features`.
+        rngs: Random streams for the weights.
+
+    Attributes:
+        encoder: Maps a batch of inputs to concept logits. Give it to `encode`.
+        classifier: Maps concept values to class logits. `head` wraps it for `discover`.
+    """
+
+    def __init__(
+        self,
+        backbone: nnx.Module,
+        num_concepts: int,
+        num_classes: int,
+        *,
+        inputs: Inputs,
+        hidden: int | None = None,
+        num_features: int | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if inputs not in get_args(Inputs):
+            raise ValueError(f"inputs must be 'logits', 'probs' or 'hard', got {inputs!r}.")
+        self.inputs, self.num_concepts, self.num_classes = inputs, num_concepts, num_classes
+        self.encoder = ConceptEncoder(backbone, _width(backbone, num_features), num_concepts, rngs)
+        self.classifier = _classifier(num_concepts, hidden, num_classes, rngs)
+
+
+class EmbeddingEncoder(nnx.Module):
+    """A backbone, then a positive and a negative embedding per concept, and a logit scored from the pair."""
+
+    def __init__(
+        self, backbone: Any, num_features: int, num_concepts: int, size: int, rngs: nnx.Rngs
+    ) -> None:
+        self.backbone = backbone
+        self.embed = nnx.LinearGeneral(num_features, (num_concepts, 2, size), rngs=rngs)
+        self.score = nnx.LinearGeneral((2, size), 1, axis=(-2, -1), rngs=rngs)
+
+    def __call__(self, batch: Any) -> tuple[Float[Array, "batch concepts"], Embeddings]:
+        embeddings = jax.nn.leaky_relu(self.embed(self.backbone(batch)))
+        return self.score(embeddings)[..., 0], embeddings
+
+
+class EmbeddingClassifier(nnx.Module):
+    """Mixes each concept's two embeddings by its probability, and classifies the mixtures."""
+
+    def __init__(self, readout: Any) -> None:
+        self.readout = readout
+
+    def __call__(
+        self, probs: Float[Array, "*batch concepts"], embeddings: Embeddings | None = None
+    ) -> Float[Array, "*batch classes"]:
+        if embeddings is None:
+            raise ValueError(
+                "context is missing: take `logits, embeddings = encode(model.encoder, data)`, "
+                "and pass context=embeddings."
+            )
+        positive, negative = jnp.unstack(embeddings, axis=-2)
+        mixed = probs[..., None] * positive + (1 - probs[..., None]) * negative
+        return self.readout(mixed.reshape(*probs.shape[:-1], -1))
+
+
+class ConceptEmbeddingModel(ConceptModel):
+    """A concept embedding model (Espinosa Zarlenga et al. 2022) over any backbone.
+
+    Its encoder returns `(logits, embeddings)`. Pass the embeddings to `ectp`, `discover` or `audit` as
+    `context=`: an intervention then switches a concept between that row's two embeddings.
+
+    Args:
+        backbone: An NNX module from a batch of inputs to [batch, features].
+        num_concepts: The number of concepts.
+        num_classes: The number of classes.
+        embedding_size: The length of each embedding.
+        hidden: The width of the classifier's hidden layer, or None for a linear classifier.
+        intervention_rate: The share of concepts that training replaces by their annotation. Without it
+            the classifier can learn to ignore the probabilities, and interventions then change nothing.
+        num_features: The width of the backbone's output, where it has no `out_features`.
+        rngs: Random streams for the weights.
+    """
+
+    def __init__(
+        self,
+        backbone: nnx.Module,
+        num_concepts: int,
+        num_classes: int,
+        *,
+        embedding_size: int = 16,
+        hidden: int | None = None,
+        intervention_rate: float = 0.25,
+        num_features: int | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if not 0 <= intervention_rate <= 1:
+            raise ValueError(f"intervention_rate must lie in [0, 1], got {intervention_rate}.")
+        self.inputs, self.num_concepts, self.num_classes = "probs", num_concepts, num_classes
+        self.intervention_rate = intervention_rate
+        width = _width(backbone, num_features)
+        self.encoder = EmbeddingEncoder(backbone, width, num_concepts, embedding_size, rngs)
+        self.classifier = EmbeddingClassifier(
+            _classifier(num_concepts * embedding_size, hidden, num_classes, rngs)
+        )
