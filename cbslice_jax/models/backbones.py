@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Shaped
 
-from cbslice_jax.models.images import unit_pixels
+from cbslice_jax.models.images import check_images, unit_pixels
+
+_KERNEL, _STRIDE = 5, 3
 
 
 class MLP(nnx.Module):
@@ -47,13 +51,15 @@ class SmallCNN(nnx.Module):
     def __init__(
         self, image_shape: Sequence[int], out_features: int = 256, *, dropout: float = 0.25, rngs: nnx.Rngs
     ) -> None:
-        if len(image_shape) != 3 or min(image_shape[:2]) < 26:
+        if len(image_shape) != 3 or min(image_shape[:2]) < _field(1):
             raise ValueError(
-                f"image_shape must be (height, width, channels) with sides of 26 or more, got {image_shape}."
+                f"image_shape must be (height, width, channels) with sides of {_field(1)} or more, "
+                f"got {image_shape}."
             )
-        height, width, self.channels = image_shape
-        self.conv1 = nnx.Conv(self.channels, 32, (5, 5), strides=3, padding="VALID", rngs=rngs)
-        self.conv2 = nnx.Conv(32, 64, (5, 5), strides=3, padding="VALID", rngs=rngs)
+        self.image_shape = tuple(image_shape)
+        height, width, channels = image_shape
+        self.conv1 = _PatchConv(channels, 32, rngs)
+        self.conv2 = _PatchConv(32, 64, rngs)
         self.dropout = nnx.Dropout(dropout, rngs=rngs)
         self.dense = nnx.Linear(_pooled(height) * _pooled(width) * 64, out_features, rngs=rngs)
         self.out_features = out_features
@@ -61,13 +67,42 @@ class SmallCNN(nnx.Module):
     def __call__(
         self, images: Shaped[Array, "batch height width channels"]
     ) -> Float[Array, "batch features"]:
-        maps = jax.nn.relu(self.conv1(unit_pixels(images, self.channels)))
-        maps = self.dropout(nnx.max_pool(jax.nn.relu(self.conv2(maps)), (2, 2), (2, 2)))
-        return jax.nn.relu(self.dense(maps.reshape(*maps.shape[:-3], -1)))
+        check_images(images, self.image_shape)
+        height, width = map(_pooled, self.image_shape[:2])
+        # Pooling drops an odd last row or column, so the pixels that only reach those are skipped.
+        pixels = unit_pixels(images[:, : _field(height), : _field(width)])
+        maps = jax.nn.relu(self.conv2(jax.nn.relu(self.conv1(pixels))))
+        pooled = maps.reshape(len(maps), height, 2, width, 2, -1).max(axis=(2, 4))
+        return jax.nn.relu(self.dense(self.dropout(pooled.reshape(len(maps), -1))))
+
+
+class _PatchConv(nnx.Module):
+    """An unpadded convolution as one matrix product over patches, whose gradient a CPU finds 3× sooner."""
+
+    def __init__(self, in_channels: int, out_channels: int, rngs: nnx.Rngs) -> None:
+        self.linear = nnx.Linear(_KERNEL * _KERNEL * in_channels, out_channels, rngs=rngs)
+
+    def __call__(self, maps: Float[Array, "batch h w inputs"]) -> Float[Array, "batch h2 w2 outputs"]:
+        def patch(image: Array, top: Array, left: Array) -> Array:
+            size = (_KERNEL, _KERNEL, image.shape[-1])
+            return jax.lax.dynamic_slice(image, (top, left, 0), size, allow_negative_indices=False).ravel()
+
+        tops, lefts = (np.arange(0, side - _KERNEL + 1, _STRIDE) for side in maps.shape[1:3])
+        patches = jnp.vectorize(patch, signature="(h,w,c),(),()->(p)")
+        rows = patches(maps[:, None, None], tops[None, :, None], lefts[None, None, :])
+        return self.linear(rows.reshape(-1, rows.shape[-1])).reshape(*rows.shape[:-1], -1)
 
 
 def _pooled(side: int) -> int:
     """The length of an image's side after both convolutions and the pooling."""
     for _ in range(2):
-        side = (side - 5) // 3 + 1
+        side = (side - _KERNEL) // _STRIDE + 1
     return side // 2
+
+
+def _field(pooled: int) -> int:
+    """The number of pixels along a side that this many pooled values depend on."""
+    side = 2 * pooled
+    for _ in range(2):
+        side = (side - 1) * _STRIDE + _KERNEL
+    return side

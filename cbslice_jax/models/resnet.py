@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Shaped
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from cbslice_jax.models.images import unit_pixels
+from cbslice_jax.models.images import check_images, unit_pixels
 
 _WEIGHTS_FILE = "model.safetensors"
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -64,7 +64,8 @@ class ResNet18(nnx.Module):
         )
 
     def __call__(self, images: Shaped[Array, "batch height width 3"]) -> Float[Array, "batch 512"]:
-        pixels = unit_pixels(images, channels=3)
+        check_images(images, ("height", "width", 3))
+        pixels = unit_pixels(images)
         mean, std = (jnp.array(v, pixels.dtype, ndmin=pixels.ndim) for v in (_IMAGENET_MEAN, _IMAGENET_STD))
         maps = jax.nn.relu(self.bn1(self.conv1((pixels - mean) / std)))
         maps = nnx.max_pool(maps, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
