@@ -3,9 +3,20 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from cbslice_jax.core.config import Config
+from cbslice_jax.core.discover import Slices, discover
+from cbslice_jax.core.em import em
 from cbslice_jax.core.heads import Head, LinearHead, MLPHead
 from cbslice_jax.core.interventions import class_logits, ecsa, ectp
+from cbslice_jax.core.keywords import Keywords, keywords, membership
+from cbslice_jax.core.losses import AuxiliaryHead, Losses, loss
+from cbslice_jax.core.metrics import f1_at_k, matched_group_frequency, precision_at_k
 from cbslice_jax.core.mixture import Mixture
+from cbslice_jax.core.ranking import informativeness
+from cbslice_jax.core.rows import Status
+from cbslice_jax.core.rules import Rules
+from cbslice_jax.core.selection import top_concepts
+from cbslice_jax.core.slicer import Slicer, assign
 
 if TYPE_CHECKING:
     from cbslice_jax.models.encoding import encode
@@ -14,17 +25,36 @@ if TYPE_CHECKING:
 _ON_FIRST_USE = {"Report": "report", "audit": "report", "load": "report", "encode": "models.encoding"}
 
 __all__ = [
+    "AuxiliaryHead",
+    "Config",
     "Head",
+    "Keywords",
     "LinearHead",
+    "Losses",
     "MLPHead",
     "Mixture",
     "Report",
+    "Rules",
+    "Slicer",
+    "Slices",
+    "Status",
+    "assign",
     "audit",
     "class_logits",
+    "discover",
     "ecsa",
     "ectp",
+    "em",
     "encode",
+    "f1_at_k",
+    "informativeness",
+    "keywords",
     "load",
+    "loss",
+    "matched_group_frequency",
+    "membership",
+    "precision_at_k",
+    "top_concepts",
 ]
 
 

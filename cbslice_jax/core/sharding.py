@@ -24,13 +24,18 @@ class Devices(NamedTuple):
         """The sum over devices."""
         return lax.psum(values, self.axes) if self.axes else values
 
-    def before(self, counts: Int[Array, " kinds"]) -> Int[Array, " kinds"]:
+    def largest(self, values: T) -> T:
+        """The maximum over devices."""
+        return lax.pmax(values, self.axes) if self.axes else values
+
+    def before(self, count: Int[Array, ""]) -> Int[Array, ""]:
         """The sum over the devices that hold earlier rows."""
         if not self.axes:
-            return jnp.zeros_like(counts)
-        everyone = lax.all_gather(counts, self.axes)
-        earlier = jnp.arange(len(everyone)) < lax.axis_index(self.axes)
-        return jnp.where(earlier[:, None], everyone, 0).sum(0, dtype=counts.dtype)
+            return jnp.zeros_like(count)
+        counts = lax.all_gather(count, self.axes)
+        return jnp.where(jnp.arange(len(counts)) < lax.axis_index(self.axes), counts, 0).sum(
+            dtype=count.dtype
+        )
 
 
 def per_device(

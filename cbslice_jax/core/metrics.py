@@ -1,0 +1,77 @@
+"""How well slices recover known groups.
+
+Each takes one entry a misclassified row: its slice's rank and its group, −1 for none. Each returns
+one score a group; the headline figure is their mean. Equal confidences keep the order of the rows.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from cbslice_jax.core.numerics import ratio
+
+MAX_SLICES = 256
+
+
+def _overlaps(
+    assignment: ArrayLike, groups: ArrayLike, num_slices: int, num_groups: int
+) -> tuple[Float[Array, "slices groups"], Float[Array, "slices 1"]]:
+    in_group = jax.nn.one_hot(groups, num_groups)
+    return tuple(
+        jax.ops.segment_sum(x, assignment, num_slices) for x in (in_group, jnp.ones((len(in_group), 1)))
+    )  # type: ignore[return-value]
+
+
+@functools.partial(jax.jit, static_argnames=("num_groups", "k", "num_slices"))
+def _best_match(
+    assignment: Array, confidence: Array, groups: Array, num_groups: int, k: int, num_slices: int
+) -> tuple[Float[Array, " groups"], Float[Array, " groups"]]:
+    order = jnp.lexsort((-confidence, assignment))
+    assignment, groups = assignment[order], groups[order]
+    place = jnp.arange(len(order)) - jnp.searchsorted(assignment, assignment)
+    hits, size = _overlaps(assignment, groups, num_slices, num_groups)
+    top_hits, _ = _overlaps(jnp.where(place < k, assignment, -1), groups, num_slices, num_groups)
+    precision, purity = (jnp.where(size >= k, share, 0) for share in (top_hits / k, ratio(hits, size)))
+    best = precision.max(0)
+    return best, jnp.where(precision == best[None], purity, 0).max(0)
+
+
+def precision_at_k(
+    assignment: Int[ArrayLike, " errors"],
+    confidence: Float[ArrayLike, " errors"],
+    groups: Int[ArrayLike, " errors"],
+    num_groups: int,
+    *,
+    k: int = 10,
+    num_slices: int = MAX_SLICES,
+) -> Float[Array, " groups"]:
+    """The group's largest share among the `k` surest members of a slice with at least `k` members."""
+    return _best_match(assignment, confidence, groups, num_groups, k, num_slices)[0]
+
+
+def matched_group_frequency(
+    assignment: Int[ArrayLike, " errors"],
+    confidence: Float[ArrayLike, " errors"],
+    groups: Int[ArrayLike, " errors"],
+    num_groups: int,
+    *,
+    k: int = 10,
+    num_slices: int = MAX_SLICES,
+) -> Float[Array, " groups"]:
+    """The group's share of the slice that sets `precision_at_k`; of the purest, if several do."""
+    return _best_match(assignment, confidence, groups, num_groups, k, num_slices)[1]
+
+
+@functools.partial(jax.jit, static_argnames=("num_groups", "k"))
+def f1_at_k(
+    assignment: Int[ArrayLike, " errors"], groups: Int[ArrayLike, " errors"], num_groups: int, *, k: int = 10
+) -> Float[Array, " groups"]:
+    """The best F1 for the group's errors among the `k` top-ranked slices.
+
+    >>> f1_at_k(jnp.array([0, 0, 0, 1]), jnp.array([0, -1, -1, -1]), 1).tolist()
+    [0.5]
+    """
+    hits, size = _overlaps(assignment, groups, k, num_groups)
+    return ratio(2 * hits, size + jax.nn.one_hot(groups, num_groups).sum(0)[None]).max(0)

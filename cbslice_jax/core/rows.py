@@ -1,0 +1,92 @@
+"""The rows of a validation set, and the bounded sample of their errors that is fitted."""
+
+import enum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from cbslice_jax.core.blocks import take
+from cbslice_jax.core.sharding import Devices
+
+
+class Status(enum.IntFlag):
+    """What `discover` found in the values, as bit flags. Rows with bad values are left out.
+
+    >>> Status(6)
+    <Status.NAN_LOGITS|BAD_LABELS: 6>
+    """
+
+    OK = 0
+    NO_ERRORS = 1
+    """No row is misclassified, so there is no slice."""
+    NAN_LOGITS = 2
+    BAD_LABELS = 4
+    """A label or given prediction is not one of the head's classes."""
+    BAD_CONCEPTS = 8
+    """An annotation lies outside [0, 1]."""
+    BAD_HEAD = 16
+    """The head returned NaN or infinity."""
+    DIVERGED = 32
+    """The optimiser left the finite numbers; the slices are those of its last finite epoch."""
+
+
+class Rows(NamedTuple):
+    """What is known of each row. Unknown annotations are NaN, and unknown classes −1."""
+
+    logits: Float[Array, "rows concepts"]
+    concepts: Float[Array, "rows concepts"]
+    labels: Int[Array, " rows"]
+    predictions: Int[Array, " rows"]
+
+
+class Sample(NamedTuple):
+    """Misclassified rows. The first `count` are real, and the rest are zeros."""
+
+    rows: Rows
+    context: PyTree
+    count: Int[Array, ""]
+
+    @property
+    def is_real(self) -> Bool[Array, " rows"]:
+        return jnp.arange(len(self.rows.labels)) < self.count
+
+
+def positions(chosen: Bool[Array, " rows"]) -> Int[Array, " rows"]:
+    """The indices of the chosen rows, followed by indices out of range."""
+    length = len(chosen)
+    place = jnp.where(chosen, jnp.cumsum(chosen, dtype=jnp.int32) - 1, length)
+    return jnp.full(length, length, jnp.int32).at[place].set(jnp.arange(length, dtype=jnp.int32), mode="drop")
+
+
+def sample_errors(
+    devices: Devices,
+    jitter: Float[Array, " capacity"],
+    rows: Rows,
+    context: PyTree,
+    errors: Int[Array, " rows"],
+    num_errors: Int[Array, ""],
+) -> Sample:
+    """Takes every error if they fit; otherwise one at random from each of equally long runs.
+
+    The sample is the same however the rows are split among devices, and every device gets it.
+
+    Args:
+      jitter: uniform draws, one for each place in the sample.
+      errors: the `positions` of this device's errors.
+      num_errors: how many it has.
+    """
+    capacity, everywhere = len(jitter), devices.total(num_errors)
+    count = jnp.minimum(everywhere, capacity)
+    place = jnp.arange(capacity, dtype=jnp.int32)
+    length, longer = jnp.divmod(jnp.maximum(everywhere, capacity), capacity)
+    start, stop = (i * length + (i * (longer / capacity)).astype(jnp.int32) for i in (place, place + 1))
+    ordinal = start + (jitter * (stop - start)).astype(jnp.int32) - devices.before(num_errors)
+    is_here = (ordinal >= 0) & (ordinal < num_errors)
+
+    def collect(array: Array) -> Array:
+        own = jnp.where(is_here.reshape(-1, *[1] * (array.ndim - 1)), array, jnp.zeros((), array.dtype))
+        return devices.total(own).astype(array.dtype)
+
+    return Sample(*jax.tree.map(collect, take((rows, context), take(errors, ordinal))), count)

@@ -1,0 +1,206 @@
+"""Minimises the CB-SLICE loss with optax."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from cbslice_jax.core.blocks import take
+from cbslice_jax.core.config import Config
+from cbslice_jax.core.losses import AuxiliaryHead, Losses, loss
+from cbslice_jax.core.mixture import Mixture
+from cbslice_jax.core.numerics import IMPOSSIBLE
+from cbslice_jax.core.rows import Rows
+
+FLOOR = 1e-4
+"""The published floor of variances and mixture weights."""
+UNUSED_VARIANCE = 1 / (2 * math.pi)
+"""At this variance, an unused concept's log-density is exactly zero."""
+
+
+class Parameters(NamedTuple):
+    """What the optimiser moves. `spreads` are log-variances after a warm start, else variances."""
+
+    logits: Float[Array, " slices"]
+    means: Float[Array, "slices concepts"]
+    spreads: Float[Array, "slices concepts"]
+    heads: dict[str, AuxiliaryHead]
+
+    def mixture(
+        self, config: Config, slices: Bool[Array, " slices"], concepts: Bool[Array, " concepts"]
+    ) -> Mixture:
+        """The mixture that these stand for, over the slices and concepts in use."""
+        means = jnp.where(concepts[None], self.means, 0)
+        if config.model == "linear":
+            # With unit variances, the posterior is softmax(means @ h + logits).
+            log_weights, variances = self.logits + (means**2).sum(1) / 2, jnp.ones_like(means)
+        elif config.warm_start:
+            log_weights = jax.nn.log_softmax(jnp.where(slices, self.logits, IMPOSSIBLE))
+            variances = jnp.exp(self.spreads)
+        else:
+            log_weights, variances = (
+                jnp.log(jax.nn.softmax(self.logits) + FLOOR),
+                jnp.maximum(self.spreads, FLOOR),
+            )
+        return Mixture(
+            jnp.where(slices, log_weights, IMPOSSIBLE),
+            means,
+            jnp.where(concepts[None], variances, UNUSED_VARIANCE),
+        )
+
+    @classmethod
+    def from_joint(
+        cls, mixture: Mixture, log_rates: Float[Array, "slices tags"], classes: int, config: Config
+    ) -> Self:
+        """A joint mixture's tag rates are the rows of the auxiliary heads."""
+        width = mixture.means.shape[1]
+        on, off, present, absent, label, prediction = jnp.split(
+            log_rates, [*range(width, 5 * width, width), 4 * width + classes], 1
+        )
+        weights = {"predicted": on - off, "true": present - absent, "label": label, "prediction": prediction}
+        heads = {
+            name: AuxiliaryHead(weights[name], jnp.zeros_like(weights[name][0])) for name in config.auxiliary
+        }
+        return cls(jnp.maximum(mixture.log_weights, -30), mixture.means, jnp.log(mixture.variances), heads)
+
+    @classmethod
+    def at_random(
+        cls, key: PRNGKeyArray, rows: Rows, count: Int[Array, ""], classes: int, config: Config
+    ) -> Self:
+        """The published start, around a first batch of errors."""
+        slices, width, dtype = config.slice_capacity, rows.logits.shape[1], rows.logits.dtype
+        batch_key, means_key, heads_key = jax.random.split(key, 3)
+        batch = take(rows, _shuffle(batch_key, count, len(rows.labels))[: config.batch_size])
+        is_real = (jnp.arange(len(batch.labels)) < jnp.maximum(count, 1))[:, None]
+        centre = batch.logits.mean(0, where=is_real)
+        variance = ((batch.logits - centre[None]) ** 2).sum(0, where=is_real) / jnp.maximum(
+            is_real.sum() - 1, 1
+        )
+        in_class = jax.nn.one_hot(batch.labels, classes, dtype=dtype) * is_real
+        class_centres = in_class.T @ batch.logits / jnp.maximum(in_class.sum(0), 1)[:, None]
+        centres = jnp.where(in_class.any(0).all(), class_centres[jnp.arange(slices) % classes], centre[None])
+        noise = jax.random.normal(means_key, (slices, width), dtype)
+        means = (
+            noise / math.sqrt(3 * width)
+            if config.model == "linear"
+            else centres + variance[None] ** 0.25 * noise
+        )
+
+        outputs = {"true": width, "predicted": width, "label": classes, "prediction": classes}
+        bound = slices**-0.5
+        layers = jax.random.uniform(
+            heads_key, (len(outputs), slices + 1, max(width, classes)), dtype, -bound, bound
+        )
+        heads = {
+            name: AuxiliaryHead(layer[1:, : outputs[name]], layer[0, : outputs[name]])
+            for name, layer in zip(config.auxiliary, layers, strict=False)
+        }
+        return cls(
+            jnp.zeros(slices, dtype),
+            means,
+            jnp.broadcast_to(jnp.maximum(variance, FLOOR), means.shape),
+            heads,
+        )
+
+
+def _shuffle(key: PRNGKeyArray, count: Int[Array, ""], capacity: int) -> Int[Array, " capacity"]:
+    """Permutes the first `count` indices, in time proportional to `count` (Fisher–Yates)."""
+    draws = jax.random.uniform(key, (capacity,), jnp.float32)
+
+    def insert(index: Int[Array, ""], order: Int[Array, " capacity"]) -> Int[Array, " capacity"]:
+        other = (draws[index] * (index + 1)).astype(jnp.int32)
+        return order.at[index].set(order[other]).at[other].set(index)
+
+    return lax.fori_loop(jnp.int32(0), count, insert, jnp.zeros(capacity, jnp.int32))
+
+
+def default_optimizer(config: Config, batches: Int[Array, ""] | int) -> optax.GradientTransformation:
+    """Adam after a warm start; otherwise the published SGD, its rate halved every 30 epochs."""
+    if config.warm_start:
+        return optax.adam(0.01)
+    return optax.sgd(lambda step: 0.01 * 0.5 ** (step // (30 * batches)), momentum=0.9)
+
+
+def train(
+    key: PRNGKeyArray,
+    parameters: Parameters,
+    to_mixture: Callable[[Parameters], Mixture],
+    logits: Float[Array, "rows concepts"],
+    targets: dict[str, Float[Array, "rows _"]],
+    count: Int[Array, ""],
+    config: Config,
+    optimizer: optax.GradientTransformation | None,
+) -> tuple[Parameters, Losses, Bool[Array, ""]]:
+    """Optimises on the first `count` rows.
+
+    Returns:
+      The parameters after the last finite epoch, each epoch's mean losses, and whether any diverged.
+    """
+    size, random_batches = config.batch_size, config.batches_per_epoch
+    batches = random_batches or (count + size - 1) // size
+    transformation = optax.with_extra_args_support(optimizer or default_optimizer(config, batches))
+    # One flat vector makes the update a single kernel.
+    flat, unravel = ravel_pytree(parameters)
+
+    def objective(
+        flat: Array, batch: tuple[Array, dict[str, Array]], mask: Bool[Array, " batch"]
+    ) -> tuple[Float[Array, ""], Losses]:
+        parameters = unravel(flat)
+        losses = loss(
+            to_mixture(parameters), parameters.heads, *batch, aux_weight=config.aux_weight, mask=mask
+        )
+        if config.model == "linear":
+            losses = Losses(
+                config.aux_weight * sum(losses.auxiliary.values()),
+                jnp.zeros_like(losses.gmm),
+                losses.auxiliary,
+            )
+        return losses.total, losses
+
+    def epoch(
+        before: tuple[Array, optax.OptState], key: PRNGKeyArray
+    ) -> tuple[tuple[Array, optax.OptState], tuple[Losses, Array]]:
+        if random_batches:
+            order = (jax.random.uniform(key, (random_batches * size,), jnp.float32) * count).astype(jnp.int32)
+        else:
+            order = _shuffle(key, count, len(logits))
+
+        def step(
+            index: Int[Array, ""], carry: tuple[Array, optax.OptState, Losses]
+        ) -> tuple[Array, optax.OptState, Losses]:
+            flat, state, means = carry
+            places = index * size + jnp.arange(size)
+            batch, mask = (
+                take((logits, targets), take(order, places)),
+                places < (len(order) if random_batches else count),
+            )
+            (value, losses), grad = jax.value_and_grad(objective, has_aux=True)(flat, batch, mask)
+            updates, state = transformation.update(
+                grad,
+                state,
+                flat,
+                value=value,
+                grad=grad,
+                value_fn=lambda flat: objective(flat, batch, mask)[0],
+            )
+            means = jax.tree.map(lambda mean, term: mean + term / batches, means, losses)
+            return optax.apply_updates(flat, updates), state, means
+
+        zero = jnp.zeros((), flat.dtype)
+        *after, means = lax.fori_loop(
+            0, batches, step, (*before, Losses(zero, zero, dict.fromkeys(config.auxiliary, zero)))
+        )
+        is_finite = jnp.isfinite(means.total + after[0] @ after[0])
+        kept = jax.tree.map(lambda new, old: jnp.where(is_finite, new, old), tuple(after), before)
+        return kept, (jax.tree.map(jnp.nan_to_num, means), is_finite)
+
+    (flat, _), (history, is_finite) = lax.scan(
+        epoch, (flat, transformation.init(flat)), jax.random.split(key, config.epochs)
+    )
+    return unravel(flat), history, ~is_finite.all()
