@@ -1,6 +1,6 @@
 """Running an encoder over a data set, one batch at a time."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,13 +10,15 @@ from tqdm.auto import tqdm
 
 from cbslice_jax.core import callables
 
+Others = tuple[PyTree, ...] | dict[str, PyTree] | None
+
 
 def encode(
     encoder: Callable[..., Any],
     data: Any,
     *,
     variables: PyTree | None = None,
-    input_key: str | None = None,
+    input_key: str | Sequence[str] = (),
     batch_size: int = 64,
     progress: bool = True,
 ) -> Any:
@@ -28,7 +30,8 @@ def encode(
         data: An array of inputs (NumPy, memory-mapped, JAX or CPU PyTorch), or any iterable of batches.
             A batch is an array, a tuple or list `(inputs, *others)`, or a dict.
         variables: The variables of a Linen encoder.
-        input_key: Which entry of a dict batch holds the inputs.
+        input_key: Which entry of a dict batch holds the inputs. With a list of names, the encoder gets
+            a dict of those entries.
         batch_size: The rows per call, when `data` is an array. An iterable's batches keep their size.
         progress: Whether to show a progress bar on stderr.
 
@@ -43,21 +46,21 @@ def encode(
         >>> logits.shape, labels
         ((3, 3), array([0, 1, 1]))
     """
-    encoder = callables.as_pytree(encoder, variables)
+    model = callables.as_pytree(encoder, variables)
     results, size = [], 0
+    snapshots: dict[str, Callable[[PyTree], PyTree]] = {}
     for batch in tqdm(_batches(data, batch_size), desc="Encoding", unit="batch", disable=not progress):
-        inputs, assemble = _take_inputs(batch, input_key)
-        rows = len(jax.tree.leaves(inputs)[0])
-        if rows == 0:
+        inputs, others = _split(batch, input_key)
+        if not (rows := _count_rows(inputs, others)):
             continue
         size = max(size, rows)
         inputs = _pad(inputs, size)
-        if not results:
-            encoder = callables.snapshot(encoder, inputs)
-        results.append(assemble(_unpad(_apply(encoder, inputs), size, rows)))
+        if (shapes := str(jax.tree.map(jax.typeof, inputs))) not in snapshots:
+            snapshots[shapes] = callables.snapshot(model, inputs)
+        results.append((_unpad(_apply(snapshots[shapes], inputs), size, rows), others))
     if not results:
         raise ValueError("data holds no rows. A generator can be read only once: make a new one.")
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+    return _join(*jax.tree.map(lambda *parts: np.concatenate(parts), *results))
 
 
 @jax.jit
@@ -68,9 +71,13 @@ def _apply(encoder: Callable[[PyTree], PyTree], inputs: PyTree) -> PyTree:
 def _batches(data: Any, batch_size: int) -> Iterable[Any]:
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}.")
-    if isinstance(data, Mapping | str) or not (hasattr(data, "shape") or isinstance(data, Iterable)):
+    if hasattr(data, "shape"):
+        return _Slices(data, batch_size)
+    if isinstance(data, Mapping | str) or not isinstance(data, Iterable):
         raise ValueError(f"data must be an array or an iterable of batches, got {type(data).__name__}.")
-    return _Slices(data, batch_size) if hasattr(data, "shape") else data
+    if isinstance(data, tuple) and len({getattr(entry, "ndim", None) for entry in data}) > 1:
+        raise ValueError("data looks like (inputs, concepts, labels). Pass the inputs alone, or batches.")
+    return data
 
 
 class _Slices:
@@ -82,35 +89,53 @@ class _Slices:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
         return (self.array[start : start + self.starts.step] for start in self.starts)
 
 
-def _take_inputs(batch: Any, input_key: str | None) -> tuple[PyTree, Callable[[PyTree], PyTree]]:
-    """A batch's inputs, and a function that puts the encoder's output in their place."""
-    if isinstance(batch, Mapping):
-        if input_key not in batch:
-            raise ValueError(f"input_key must name the entry that holds the inputs, one of {list(batch)}.")
-        named = {name: _to_numpy(value) for name, value in batch.items()}
-        return named.pop(input_key), lambda output: named | _name_output(output)
+def _split(batch: Any, input_key: str | Sequence[str]) -> tuple[PyTree, Others]:
+    """A batch's inputs, and its other entries."""
     if isinstance(batch, tuple | list):
-        inputs, *others = map(_to_numpy, batch)
-        return inputs, lambda output: (output, *others)
-    return _to_numpy(batch), lambda output: output
+        return _to_numpy(batch[0]), tuple(map(_to_numpy, batch[1:]))
+    if not isinstance(batch, Mapping):
+        return _to_numpy(batch), None
+    names = [input_key] if isinstance(input_key, str) else input_key
+    if not names or not set(names) <= set(batch):
+        raise ValueError(f"input_key must name the entry that holds the inputs, one of {list(batch)}.")
+    others = _to_numpy(batch)
+    inputs = {name: others.pop(name) for name in names}
+    return inputs[input_key] if isinstance(input_key, str) else inputs, others
 
 
-def _name_output(output: PyTree) -> dict[str, PyTree]:
+def _join(output: PyTree, others: Others) -> PyTree:
+    """Puts the encoder's output where the batches had their inputs."""
+    if others is None:
+        return output
+    if isinstance(others, tuple):
+        return output, *others
     parts = output if isinstance(output, tuple) else (output,)
-    return dict(zip(("concept_logits", "context"), parts, strict=False))
+    return others | dict(zip(("concept_logits", "context"), parts, strict=False))
 
 
 def _to_numpy(entry: Any) -> PyTree:
     """Copies an entry, since a loader may reuse its buffers. A list of names or numbers is one array."""
     if isinstance(entry, Mapping):
         return {name: _to_numpy(value) for name, value in entry.items()}
-    if isinstance(entry, tuple | list) and entry and np.ndim(entry[0]) > 0 and hasattr(entry[0], "shape"):
+    if isinstance(entry, tuple | list) and entry and getattr(entry[0], "ndim", 0):
         return tuple(map(_to_numpy, entry))
     return np.asarray(entry.detach() if hasattr(entry, "detach") else entry).copy()
+
+
+def _count_rows(inputs: PyTree, others: Others) -> int:
+    if any(array.dtype.kind in "OSU" for array in jax.tree.leaves(inputs)):
+        raise ValueError("data: the inputs must be numbers. Tokenise texts and load images in the loader.")
+    shapes = [array.shape for array in jax.tree.leaves((inputs, others))]
+    if () in shapes or len({shape[0] for shape in shapes}) != 1:
+        raise ValueError(
+            f"data must yield batches whose entries share a first axis, got shapes {shapes}. "
+            "If it yields single examples, wrap it in a data loader."
+        )
+    return shapes[0][0]
 
 
 def _pad(inputs: PyTree, size: int) -> PyTree:
@@ -125,4 +150,4 @@ def _unpad(outputs: PyTree, size: int, rows: int) -> PyTree:
                 f"encoder must return one row per input, but gave shape {output.shape} for {size} inputs. "
                 "Wrap a function of one example in jax.vmap."
             )
-    return jax.tree.map(lambda output: np.asarray(output)[:rows], outputs)
+    return jax.tree.map(lambda output: np.array(output)[:rows], outputs)

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Scalar
 
 from cbslice_jax.models.cbm import ConceptModel
 
@@ -17,11 +18,17 @@ class Batch(NamedTuple):
     """Rows of a training set."""
 
     inputs: Any
-    concepts: Float[Array, "batch concepts"]
-    labels: Int[Array, " batch"]
+    concepts: Float[Array | np.ndarray, "batch concepts"]
+    labels: Int[Array | np.ndarray, " batch"]
+
+    def take(self, rows: Int[np.ndarray, " chosen"]) -> "Batch":
+        """These rows, as NumPy arrays."""
+        return jax.tree.map(lambda array: np.asarray(array[rows]), self)
 
 
-def concept_loss(logits: Float[Array, "batch concepts"], concepts: Float[Array, "batch concepts"]) -> Scalar:
+def concept_loss(
+    logits: Float[Array, "batch concepts"], concepts: Float[ArrayLike, "batch concepts"]
+) -> Scalar:
     """Binary cross-entropy, summed over the known concepts and averaged over rows."""
     losses = optax.sigmoid_binary_cross_entropy(logits, jnp.nan_to_num(concepts))
     return jnp.where(jnp.isnan(concepts), 0, losses).sum(axis=-1).mean()

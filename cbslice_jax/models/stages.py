@@ -64,7 +64,13 @@ class Stage:
 
 
 def run_epoch(
-    key: PRNGKeyArray, stage: Stage, graph: nnx.GraphDef, state: TrainState, data: Batch, batch_size: int
+    key: PRNGKeyArray,
+    stage: Stage,
+    graph: nnx.GraphDef,
+    state: TrainState,
+    data: Batch,
+    batch_size: int,
+    on_step: Callable[[], Any],
 ) -> tuple[TrainState, float]:
     """One shuffled pass over the data: the new state and the mean loss."""
     rows = len(data.labels)
@@ -72,10 +78,14 @@ def run_epoch(
     losses = []
     # The last batch wraps around: one shape compiles once, and batch norm never sees padding.
     for chosen in np.resize(order, (ceil(rows / batch_size), min(batch_size, rows))):
-        batch = jax.tree.map(lambda array, chosen=chosen: np.asarray(array[chosen]), data)
-        key, state, loss = _step(key, stage, graph, state, batch)
+        key, state, loss = _step(key, stage, graph, state, data.take(chosen))
         losses.append(loss)
-    return state, float(np.mean(jax.device_get(losses)))
+        on_step()
+    if not np.isfinite(mean := float(np.mean(jax.device_get(losses)))):
+        raise ValueError(
+            f"The loss became {mean}. Check inputs for NaN or infinity, or lower the learning rate."
+        )
+    return state, mean
 
 
 @partial(jax.jit, static_argnames=("stage", "graph"))

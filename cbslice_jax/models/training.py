@@ -83,6 +83,7 @@ def train(
         checkpoints = Checkpoints(checkpoint_dir, describe_run(key, model, data, plan, batch_size))
     losses = checkpoints.losses() if checkpoints else {}
     finished = sum(map(len, losses.values()))
+    steps = ceil(len(inputs) / batch_size)
 
     for stage, span in plan.items():
         if finished > span.stop:
@@ -93,36 +94,29 @@ def train(
             nnx.update(model, state.params, state.rest)
         remaining = range(max(span.start, finished), span.stop)
         if stage.name == "classifier" and remaining:
-            data = _encoded(model, data, batch_size, progress)
-        skipped = len(span) - len(remaining)
-        bar = tqdm(
-            remaining,
-            f"Training {stage.name}",
-            len(span),
-            initial=skipped,
-            unit="epoch",
+            data = _encoded(model, data, steps, progress)
+        with tqdm(
+            desc=f"Training {stage.name}",
+            total=len(span) * steps,
+            initial=(len(span) - len(remaining)) * steps,
+            unit="step",
             disable=not progress,
-        )
-        for epoch in bar:
-            state, loss = run_epoch(jax.random.fold_in(key, epoch), stage, graph, state, data, batch_size)
-            if not np.isfinite(loss):
-                raise ValueError(
-                    f"The loss became {loss} in epoch {epoch + 1}. "
-                    "Check inputs for NaN or infinity, or lower the optimizer's learning rate."
-                )
-            nnx.update(model, state.params, state.rest)
-            losses.setdefault(stage.name, []).append(loss)
-            bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
-            if checkpoints:
-                checkpoints.save(epoch + 1, state, losses)
+        ) as bar:
+            for epoch in remaining:
+                epoch_key = jax.random.fold_in(key, epoch)
+                state, loss = run_epoch(epoch_key, stage, graph, state, data, batch_size, bar.update)
+                nnx.update(model, state.params, state.rest)
+                losses.setdefault(stage.name, []).append(loss)
+                bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
+                if checkpoints:
+                    checkpoints.save(epoch + 1, state, losses)
     model.eval()
     return losses
 
 
-def _encoded(model: ConceptModel, data: Batch, batch_size: int, progress: bool) -> Batch:
+def _encoded(model: ConceptModel, data: Batch, steps: int, progress: bool) -> Batch:
     """The data with the encoder's outputs as inputs, computed once for all the classifier's epochs."""
-    rows = np.arange(len(data.labels))
-    batches = (data.inputs[chosen] for chosen in np.array_split(rows, ceil(len(rows) / batch_size)))
+    batches = (data.take(rows).inputs for rows in np.array_split(np.arange(len(data.labels)), steps))
     return data._replace(inputs=encode(model.encode, batches, progress=progress))
 
 
