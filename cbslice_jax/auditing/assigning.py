@@ -1,0 +1,73 @@
+"""Puts new rows into the slices of an earlier audit."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from cbslice_jax.auditing import values
+from cbslice_jax.auditing.classes import Classes, encode, read_column
+from cbslice_jax.auditing.dataset import check_concepts
+from cbslice_jax.auditing.forward import predict
+from cbslice_jax.auditing.padded import assign_padded
+from cbslice_jax.core.heads import BaseHead
+from cbslice_jax.core.slicer import Slicer
+
+
+class Model(NamedTuple):
+    """What assigning needs. `head` is `None` if it is a stand-in, could not be saved, or needs a context."""
+
+    slicer: Slicer
+    head: BaseHead | None
+    concept_names: list[str]
+    classes: Classes
+    bounds: tuple[float, float]
+
+
+class Assignment(NamedTuple):
+    """Each row's slice, or −1 for none, and how sure that is."""
+
+    assignment: Int[np.ndarray, " rows"]
+    confidence: Float[np.ndarray, " rows"]
+
+
+def assign_rows(
+    model: Model,
+    concept_logits: Any,
+    concepts: Any,
+    labels: Any,
+    predictions: Any,
+    concept_names: Any,
+    class_names: Any,
+) -> Assignment:
+    logits = values.check_logits(concept_logits)
+    concepts, (rows, width) = check_concepts(concepts, logits.shape), logits.shape
+    if concept_names is not None:
+        offered = values.check_names(concept_names, "concept_names", width)
+        order = values.concept_order(model.concept_names, offered, "The new input")
+        if order != list(range(width)):
+            logits, concepts = logits[:, order], None if concepts is None else concepts[:, order]
+    elif width != len(model.concept_names):
+        raise ValueError(
+            f"concept_logits has shape {logits.shape}, but the slices were found on "
+            f"{len(model.concept_names)} concepts: give those, in order or with concept_names."
+        )
+    logits = values.bound_logits(logits, model.bounds)[0]
+
+    is_new_class = np.zeros(rows, bool)
+    classes = {"labels": np.full(rows, -1, np.int32), "predictions": np.full(rows, -1, np.int32)}
+    for argument, given in (("labels", labels), ("predictions", predictions)):
+        if given is not None:
+            if class_names is not None:
+                own = Classes(values.check_names(class_names, "class_names"), indexed=True)
+                given = np.array(own.names)[encode(read_column(given, argument, rows), own)]
+            classes[argument] = encode(read_column(given, argument, rows), model.classes)
+            is_new_class |= classes[argument] < 0
+    if predictions is None and model.head is not None:
+        classes["predictions"] = predict(model.head, logits)
+
+    assignment, confidence = assign_padded(
+        model.slicer, logits, classes["predictions"], concepts, classes["labels"]
+    )
+    assignment[is_new_class], confidence[is_new_class] = -1, 0
+    return Assignment(assignment, confidence)

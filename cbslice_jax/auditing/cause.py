@@ -1,0 +1,163 @@
+"""Finds a slice's cause by correcting its members' concepts and running the head again."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from cbslice_jax.auditing.corrections import Correction, misread
+from cbslice_jax.auditing.dataset import Dataset
+from cbslice_jax.auditing.forward import class_scores, predict, spread, take_rows
+
+MOST, FEW = 0.6, 0.4
+MIN_STAND_IN_AGREEMENT = 0.8
+TESTED_MEMBERS, SEARCHED_MEMBERS = 1000, 200
+MAX_CULPRITS, CANDIDATES = 5, 16
+# The search for culprits ends when they do this share of what correcting everything does.
+ENOUGH = 0.9
+
+Reason = Literal[
+    "repaired", "concepts_right", "not_repaired", "mixed", "leakage", "few_annotations", "weak_stand_in"
+]
+CAUSE_OF = {"repaired": "concepts", "concepts_right": "head", "not_repaired": "head"}
+
+
+class Culprit(NamedTuple):
+    """A concept to correct. `misread` is the share of members that have it on the wrong side of 0."""
+
+    concept: int
+    false_positive: bool
+    misread: float
+
+
+class Diagnosis(NamedTuple):
+    """Shares are of the members that could be tested; `None` where there were too few."""
+
+    reason: Reason
+    concepts_right: float | None = None
+    correction: str | None = None
+    repaired: float | None = None
+    culprits: tuple[Culprit, ...] = ()
+    repaired_by_culprits: float | None = None
+
+    @property
+    def cause(self) -> str:
+        return CAUSE_OF.get(self.reason, "unclear")
+
+
+class _Trial(NamedTuple):
+    correction: Correction
+    rows: Int[np.ndarray, " m"]
+    corrected: Float[np.ndarray, "m k"]
+    repaired: float
+
+
+def diagnose(data: Dataset, corrections: list[Correction], members: Int[np.ndarray, " m"]) -> Diagnosis:
+    if data.concepts is None:
+        return Diagnosis("few_annotations")
+    members = spread(members, TESTED_MEMBERS)
+    known = ~np.isnan(data.concepts[members])
+    rows = members[known.any(axis=1)]
+    if 2 * len(rows) < len(members):
+        return Diagnosis("few_annotations")
+    has_misread = misread(data.logits[rows], data.concepts[rows]).any(axis=1)
+    concepts_right = float(np.mean(~has_misread))
+
+    testable = _testable(data, rows)
+    trials = [_try(data, each, rows[testable], has_misread[testable]) for each in corrections if each.trusted]
+    trials = [trial for trial in trials if len(trial.rows) and 2 * len(trial.rows) >= len(rows)]
+    for trial in trials:
+        if trial.repaired >= MOST:
+            return Diagnosis(
+                "repaired", concepts_right, trial.correction.name, trial.repaired, *_culprits(data, trial)
+            )
+
+    best = max(trials, key=lambda trial: trial.repaired, default=None)
+    reason: Reason
+    if best is not None and best.repaired > FEW:
+        reason = "mixed"
+    elif known.mean() < 0.5 or _unannotated_concept_repairs(data, rows):
+        reason = "few_annotations"
+    elif concepts_right >= MOST:
+        reason = "concepts_right"
+    elif any(trial.correction.complete for trial in trials):
+        reason = "not_repaired"
+    else:
+        reason = "weak_stand_in" if 2 * testable.sum() < len(rows) else "leakage"
+    if best is None:
+        return Diagnosis(reason, concepts_right)
+    return Diagnosis(reason, concepts_right, best.correction.name, best.repaired)
+
+
+def _is_right(
+    data: Dataset, rows: Int[np.ndarray, " m"], logits: Float[np.ndarray, "m k"]
+) -> Bool[np.ndarray, " m"]:
+    return predict(data.head, logits, take_rows(data.context, rows)) == data.labels[rows]
+
+
+def _testable(data: Dataset, rows: Int[np.ndarray, " m"]) -> Bool[np.ndarray, " m"]:
+    """A stand-in can speak only for errors that it makes itself, and only if it is faithful overall."""
+    if data.stand_in is None:
+        return np.ones(len(rows), bool)
+    return ~_is_right(data, rows, data.logits[rows]) & (data.stand_in.agreement >= MIN_STAND_IN_AGREEMENT)
+
+
+def _try(
+    data: Dataset, correction: Correction, rows: Int[np.ndarray, " m"], has_misread: Bool[np.ndarray, " m"]
+) -> _Trial:
+    corrected, applies = correction.apply(rows)
+    repaired = _is_right(data, rows, corrected)
+    if correction.name == "peers":
+        # Peers' logits carry whatever leaks, so they would also "repair" a row whose concepts were right.
+        repaired &= has_misread
+    share = float(repaired[applies].sum() / max(applies.sum(), 1))
+    return _Trial(correction, rows[applies], corrected[applies], share)
+
+
+def _unannotated_concept_repairs(data: Dataset, rows: Int[np.ndarray, " m"]) -> bool:
+    """Whether the fault may lie in a concept that nobody annotated, here or in the other errors."""
+    assert data.concepts is not None
+    rows = spread(rows, SEARCHED_MEMBERS)
+    for concept in np.flatnonzero(np.isnan(data.concepts[rows]).all(axis=0)):
+        if np.isnan(data.concepts[data.is_error, concept]).all():
+            flipped = data.logits[rows]
+            flipped[:, concept] *= -1
+            if _is_right(data, rows, flipped).mean() >= MOST:
+                return True
+    return False
+
+
+def _culprits(data: Dataset, trial: _Trial) -> tuple[tuple[Culprit, ...], float]:
+    """Greedily, the few concepts whose correction repairs most, and the share that they repair."""
+    assert data.concepts is not None
+    logits, concepts = data.logits[trial.rows], data.concepts[trial.rows]
+    wrong = misread(logits, concepts)
+    # In probability, so that a concept read wrongly outweighs one that is merely less extreme.
+    shift = np.tanh(trial.corrected / 2) - np.tanh(logits / 2)
+    candidates = [int(each) for each in np.argsort(-np.abs(shift).mean(axis=0), kind="stable")[:CANDIDATES]]
+    searched = spread(np.arange(len(logits)), SEARCHED_MEMBERS)
+
+    def correcting(chosen: list[int], among: Int[np.ndarray, " m"]) -> Float[np.ndarray, "m k"]:
+        result = logits[among]
+        result[:, chosen] = trial.corrected[among][:, chosen]
+        return result
+
+    chosen: list[int] = []
+    shares = []
+    while candidates and len(chosen) < MAX_CULPRITS:
+        options = np.concatenate([correcting([*chosen, each], searched) for each in candidates])
+        rows = np.tile(trial.rows[searched], len(candidates))
+        scores = class_scores(data.head, options, take_rows(data.context, rows))
+        own = scores[np.arange(len(rows)), data.labels[rows]]
+        # The shortfall of the true class guides the search while no single concept repairs anything.
+        shortfall = (scores.max(axis=1) - own).reshape(len(candidates), -1).mean(axis=1)
+        repaired = (scores.argmax(axis=1) == data.labels[rows]).reshape(len(candidates), -1).mean(axis=1)
+        chosen.append(candidates.pop(np.lexsort((shortfall, -repaired.round(1)))[0]))
+        shares.append(float(_is_right(data, trial.rows, correcting(chosen, np.arange(len(logits)))).mean()))
+        if shares[-1] >= ENOUGH * trial.repaired:
+            break
+    count = int(np.argmax(shares)) + 1 if max(shares) > 0 else len(chosen)
+    culprits = [
+        Culprit(each, bool(shift[:, each].mean() < 0), float(wrong[:, each].mean())) for each in chosen
+    ]
+    return tuple(culprits[:count]), shares[count - 1]

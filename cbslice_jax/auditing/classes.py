@@ -1,0 +1,208 @@
+"""Turns labels and predictions, given as indices, names or ±1, into class indices."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int, Real
+
+from cbslice_jax.auditing.values import check_column, check_names, fold, match_names, tidy
+
+MAX_CLASSES = 25_000
+# "none" and "unknown" are left out: they are common names of real classes.
+MISSING_WORDS = frozenset({"", "nan", "<na>"})
+
+
+class Classes(NamedTuple):
+    """The class names in index order. Unless `indexed`, a label that is a number is a name, not an index."""
+
+    names: list[str]
+    indexed: bool
+
+
+class ClassColumn(NamedTuple):
+    """Labels or predictions as given: their distinct values, and which of them each row has."""
+
+    argument: str
+    words: list[str]
+    numbers: list[int] | None
+    is_text: bool
+    positions: Int[np.ndarray, " n"]
+
+    def describe(self, index: int) -> str:
+        row = (self.positions == index).argmax()
+        return f"{self.argument} holds {self.words[index]!r} at row {row} (counting from 0)"
+
+    def as_numbers(self) -> Float[np.ndarray, " n"]:
+        """Each row's number, or NaN throughout if these are names."""
+        return np.array(self.numbers or [np.nan] * len(self.words), float)[self.positions]
+
+    def are_names_of(self, classes: Classes) -> bool:
+        """Text such as "3" is a name if there is a class of that name for every value."""
+        return self.is_text and None not in match_names(self.words, classes.names)
+
+
+def read_column(value: Any, argument: str, rows: int) -> ClassColumn:
+    array = check_column(value, argument, rows)
+    is_text = isinstance(array[0], str)
+    if array.dtype.kind == "O":
+        array = np.array(["" if item is None else str(item) for item in array], np.dtypes.StringDType())
+    distinct, positions = np.unique(array, return_inverse=True)
+    if len(distinct) > MAX_CLASSES:
+        raise ValueError(
+            f"{argument} has {len(distinct):,} distinct values, and the limit is {MAX_CLASSES:,} classes. "
+            "Give classes, not scores or ids."
+        )
+    words = [tidy(item) for item in distinct.tolist()]
+    numbers = [_whole_number(word) for word in words]
+    whole = [number for number in numbers if number is not None]
+    column = ClassColumn(argument, words, whole if len(whole) == len(words) else None, is_text, positions)
+    for index, word in enumerate(words):
+        if fold(word) in MISSING_WORDS:
+            raise ValueError(f"{column.describe(index)}: every row needs a class, so fill it in or drop it.")
+    if None in numbers and all(_number(word) is not None for word in words):
+        fraction = column.describe(numbers.index(None))
+        raise ValueError(f"{fraction}: give whole class indices or names, not scores.")
+    return column
+
+
+def _number(word: str) -> float | None:
+    try:
+        return float({"true": "1", "false": "0"}.get(fold(word), fold(word).replace("−", "-")))
+    except ValueError:
+        return None
+
+
+def _whole_number(word: str) -> int | None:
+    number = _number(word)
+    return int(number) if number is not None and number.is_integer() else None
+
+
+def find_classes(
+    labels: ClassColumn,
+    predictions: ClassColumn | None,
+    class_names: Any,
+    head_predictions: Int[np.ndarray, " n"] | None,
+    head_classes: int | None,
+) -> Classes:
+    """Works out which classes there are, and in which order the head scores them."""
+    if class_names is not None:
+        return Classes(check_names(class_names, "class_names", head_classes), indexed=True)
+    columns = [labels] if predictions is None else [labels, predictions]
+    named = [column for column in columns if column.numbers is None]
+    if head_predictions is not None and head_classes is not None:
+        if named:
+            names = _order_as_head(_distinct_names(named), named[-1], head_predictions, head_classes)
+            return Classes(names, indexed=True)
+        if head_classes == 2 and _is_plus_minus_one(labels):
+            return Classes(["-1", "1"], indexed=True)
+        return Classes([str(index) for index in range(head_classes)], indexed=True)
+    if len(named) == 1:
+        raise ValueError(
+            f"{named[0].describe(_first_name(named[0]))}, but the other class column holds only numbers. "
+            "Use names in both or numbers in both, or give class_names."
+        )
+    if named:
+        return Classes(_distinct_names(named), indexed=False)
+    numbers = sorted({number for column in columns for number in column.numbers or ()})
+    if {frozenset(column.numbers or ()) for column in columns} == {frozenset({-1, 1}), frozenset({0, 1})}:
+        return Classes(["0", "1"], indexed=True)
+    return Classes([str(number) for number in numbers], indexed=False)
+
+
+def _first_name(column: ClassColumn) -> int:
+    return next(index for index, word in enumerate(column.words) if _whole_number(word) is None)
+
+
+def _is_plus_minus_one(column: ClassColumn) -> bool:
+    return column.numbers is not None and -1 in column.numbers and set(column.numbers) <= {-1, 1}
+
+
+def _distinct_names(columns: list[ClassColumn]) -> list[str]:
+    """Sorted names. Spellings such as "cat" and "Cat." are two classes only if every column has both."""
+    alike: dict[str, list[set[str]]] = defaultdict(lambda: [set() for _ in columns])
+    for place, column in enumerate(columns):
+        for word in column.words:
+            alike[fold(word).rstrip(".")][place].add(word)
+    names: list[str] = []
+    for by_column in alike.values():
+        spellings = sorted(set().union(*by_column))
+        if all(len(used) == len(spellings) for used in by_column):
+            names += spellings
+        elif all(len(used) <= 1 for used in by_column) and len(set(map(fold, spellings))) == 1:
+            names.append(next(word for used in by_column for word in used))
+        else:
+            raise ValueError(
+                f"labels and predictions hold both {spellings[0]!r} and {spellings[1]!r}. If these are "
+                "one class, spell it one way; if they are two, give class_names."
+            )
+    return sorted(names)
+
+
+def _order_as_head(
+    names: list[str], column: ClassColumn, head_predictions: Int[np.ndarray, " n"], count: int
+) -> list[str]:
+    """Names each output of the head after the rows that it wins, where the data leave no doubt."""
+    if len(names) > count:
+        raise ValueError(
+            f"labels and predictions name {len(names)} classes, but the head has {count}. "
+            "Check their spelling, and that this is the right head."
+        )
+    given = encode(column, Classes(names, indexed=False))
+    pairs, votes = np.unique(head_predictions * np.int64(len(names)) + given, return_counts=True)
+    output_of: dict[str, int] = {}
+    for pair in pairs[np.argsort(-votes, kind="stable")].tolist():
+        output, name = divmod(pair, len(names))
+        if names[name] not in output_of and output not in output_of.values():
+            output_of[names[name]] = output
+    if len(names) == count and all(names[output] == name for name, output in output_of.items()):
+        return names
+    # Labels are weaker evidence than predictions: they can only confirm the sorted order.
+    unplaced = [name for name in names if name not in output_of]
+    if column.argument != "predictions" or (unplaced and len(output_of) < count - 1):
+        raise ValueError(
+            "labels are names, and the data do not show which output of the head belongs to each. "
+            "Give class_names in the head's order (--class-names FILE for the command)."
+        )
+    name_of = {output: name for name, output in output_of.items()}
+    return [name_of.get(output, unplaced[0] if unplaced else f"class {output}") for output in range(count)]
+
+
+def encode(column: ClassColumn, classes: Classes) -> Int[np.ndarray, " n"]:
+    """The class index of each row.
+
+    Classes that were only gathered from the data may be incomplete, so one that is new to them is −1.
+    """
+    indices = match_names(column.words, classes.names)
+    if column.numbers is not None and not column.are_names_of(classes):
+        by_name = match_names([str(number) for number in column.numbers], classes.names)
+        indices = list(_numbers_as_indices(column, len(classes.names))) if classes.indexed else by_name
+    if None in indices and (classes.indexed or (len(indices) > 1 and set(indices) == {None})):
+        raise ValueError(
+            f"{column.describe(indices.index(None))}, which is not among the {len(classes.names)} classes "
+            f"({', '.join(map(repr, classes.names[:4]))}{', ...' * (len(classes.names) > 4)}). "
+            "Spell it as in class_names."
+        )
+    return np.array([-1 if index is None else index for index in indices], np.int32)[column.positions]
+
+
+def _numbers_as_indices(column: ClassColumn, count: int) -> list[int]:
+    numbers = column.numbers or []
+    if count == 2 and _is_plus_minus_one(column):
+        return [max(number, 0) for number in numbers]
+    for index, number in enumerate(numbers):
+        if not 0 <= number < count:
+            one_based = min(numbers) >= 1 and max(numbers) == count
+            cure = "They look 1-based: subtract 1." if one_based else "Drop such rows, or check the head."
+            raise ValueError(f"{column.describe(index)}, outside the classes 0 to {count - 1}. {cure}")
+    return numbers
+
+
+def check_not_shifted(labels: Real[np.ndarray, " n"], predicted: Real[np.ndarray, " n"]) -> None:
+    """Catches 1-based labels that stay in range, because there is no head or the last class is absent."""
+    as_given, shifted = np.mean(labels == predicted), np.mean(labels - 1 == predicted)
+    if 1 <= labels.min() < labels.max() and shifted > 0.5 and shifted > 3 * as_given:
+        raise ValueError(
+            f"labels look 1-based: {as_given:.0%} of them equal the predictions, and {shifted:.0%} would "
+            "after subtracting 1. Subtract 1."
+        )

@@ -1,0 +1,45 @@
+"""How often the combination of concepts behind a slice occurs."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from cbslice_jax.auditing.confirmation import Rule, match_terms
+from cbslice_jax.auditing.forward import spread
+
+SHARED = 0.9
+MAX_TERMS = 5
+SAMPLED_ROWS = 4096
+
+
+class Combination(NamedTuple):
+    """`same_label` counts the rows with this combination that have the slice's label."""
+
+    terms: tuple[tuple[int, bool], ...]
+    rows: int
+    same_label: int
+    training_rows: int | None
+
+
+def find_combination(
+    rule: Rule,
+    label: int,
+    members: Int[np.ndarray, " m"],
+    concepts: Float[np.ndarray, "n k"],
+    labels: Int[np.ndarray, " n"],
+    training_concepts: Float[np.ndarray, "t k"] | None,
+) -> Combination | None:
+    """The rule's terms, with the rarest concepts that nearly all members have in place of its label."""
+    terms = dict(rule.terms)
+    shared = np.flatnonzero((concepts[spread(members, SAMPLED_ROWS)] > 0.5).mean(axis=0) >= SHARED)
+    frequency = (concepts[spread(np.arange(len(concepts)), SAMPLED_ROWS)][:, shared] > 0.5).mean(axis=0)
+    for concept in shared[np.argsort(frequency, kind="stable")].tolist():
+        if len(terms) < MAX_TERMS:
+            terms.setdefault(concept, True)
+    if not terms:
+        return None
+    ordered = tuple(sorted(terms.items(), key=lambda term: (not term[1], term[0])))
+    matches = match_terms(ordered, concepts)
+    in_training = None if training_concepts is None else int(match_terms(ordered, training_concepts).sum())
+    return Combination(ordered, int(matches.sum()), int((labels[matches] == label).sum()), in_training)

@@ -1,0 +1,114 @@
+"""Ways to set a row's concepts to its annotations, each with a measure of the harm that it does.
+
+A head on logits or probabilities may read more from a concept than present or absent (leakage).
+A correction that wipes this out breaks rows that were right, and its failure to repair proves nothing.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from cbslice_jax.auditing.dataset import Dataset
+from cbslice_jax.auditing.forward import predict, spread, take_rows
+from cbslice_jax.core.numerics import ON
+
+MOST_BROKEN = 0.1
+REFERENCE_ROWS = 8192
+PEERS, MIN_PEERS = 31, 5
+
+Corrected = tuple[Float[np.ndarray, "m k"], Bool[np.ndarray, " m"]]
+
+
+class Correction(NamedTuple):
+    """`apply` gives rows' corrected logits, and the rows to which it applies.
+
+    `broken` is the share of correct rows that it turns into errors. Only a `complete` correction sets every
+    annotated concept, so only its failure to repair counts against the head.
+    """
+
+    name: str
+    apply: Callable[[Int[np.ndarray, " m"]], Corrected]
+    complete: bool
+    broken: float
+    trusted: bool
+
+
+def misread(
+    logits: Float[np.ndarray, "*shape"], concepts: Float[np.ndarray, "*shape"]
+) -> Bool[np.ndarray, "*shape"]:
+    return np.where(logits > 0, concepts <= 0.5, concepts > 0.5)
+
+
+def _median(values: Float[np.ndarray, "*shape"], use: Bool[np.ndarray, "*shape"]) -> Float[np.ndarray, "..."]:
+    """The median along the first axis of the values in use; infinite where there are none."""
+    middle = np.maximum(use.sum(axis=0, keepdims=True) - 1, 0) // 2
+    return np.take_along_axis(np.sort(np.where(use, values, np.inf), axis=0), middle, axis=0)[0]
+
+
+def _typical_logits(
+    logits: Float[np.ndarray, "n k"], concepts: Float[np.ndarray, "n k"]
+) -> tuple[Float[np.ndarray, " k"], Float[np.ndarray, " k"]]:
+    """Each concept's median logit when it is rightly read as absent, and as present."""
+    absent = _median(logits, (logits <= 0) & (concepts <= 0.5))
+    present = _median(logits, (logits > 0) & (concepts > 0.5))
+    return np.where(np.isfinite(absent), absent, -ON), np.where(np.isfinite(present), present, ON)
+
+
+class _Peers:
+    """Rows grouped by their annotations. Errors are peers too, or every slice would look repairable."""
+
+    def __init__(self, logits: Float[np.ndarray, "n k"], concepts: Float[np.ndarray, "n k"]) -> None:
+        self.logits, self.concepts = logits, concepts
+        bits = np.hstack([np.packbits(concepts > 0.5, axis=1), np.packbits(concepts <= 0.5, axis=1)])
+        patterns = np.ascontiguousarray(bits).view(f"V{bits.shape[1]}")[:, 0]
+        _, self.group, self.sizes = np.unique(patterns, return_inverse=True, return_counts=True)
+        self.order, self.starts = np.argsort(self.group, kind="stable"), np.cumsum(self.sizes) - self.sizes
+
+    def correct(self, rows: Int[np.ndarray, " m"]) -> Corrected:
+        groups, place = np.unique(self.group[rows], return_inverse=True)
+        medians = np.full((len(groups), self.logits.shape[1]), np.inf, np.float32)
+        for block in np.array_split(np.flatnonzero(self.sizes[groups] >= MIN_PEERS), 1 + len(groups) // 256):
+            steps = np.arange(PEERS)[:, None] * self.sizes[groups[block]] // PEERS
+            peers = self.order[self.starts[groups[block]] + steps]
+            right = ~misread(self.logits[peers], self.concepts[peers])
+            medians[block] = np.where(right.mean(axis=0) >= 0.25, _median(self.logits[peers], right), np.inf)
+        applies = np.isfinite(medians).all(axis=1)[place]
+        replace = applies[:, None] & ~np.isnan(self.concepts[rows])
+        return np.where(replace, medians[place], self.logits[rows]), applies
+
+
+def find_corrections(data: Dataset) -> list[Correction]:
+    """The corrections for these rows, plainest first. The first one's `broken` is the leakage."""
+    logits, concepts = data.logits, data.concepts
+    if concepts is None:
+        return []
+    reference = spread(np.arange(len(logits)), REFERENCE_ROWS)
+    absent, present = _typical_logits(logits[reference], concepts[reference])
+
+    def typical(rows: Int[np.ndarray, " m"]) -> Corrected:
+        values = np.where(concepts[rows] > 0.5, present, absent)
+        return np.where(np.isnan(concepts[rows]), logits[rows], values), np.ones(len(rows), bool)
+
+    def misread_only(rows: Int[np.ndarray, " m"]) -> Corrected:
+        corrected, applies = typical(rows)
+        return np.where(misread(logits[rows], concepts[rows]), corrected, logits[rows]), applies
+
+    correct = spread(np.flatnonzero(~data.is_error), REFERENCE_ROWS // 2)
+
+    def measured(
+        name: str, apply: Callable[[Int[np.ndarray, " m"]], Corrected], complete: bool
+    ) -> Correction:
+        corrected, applies = apply(correct)
+        wrong = predict(data.head, corrected, take_rows(data.context, correct)) != data.labels[correct]
+        broken = float(wrong[applies].sum() / max(applies.sum(), 1))
+        # A head on hard values sees exactly the annotations, so nothing can leak.
+        trusted = data.head.inputs == "hard" or bool(applies.any() and broken <= MOST_BROKEN)
+        return Correction(name, apply, complete, broken, trusted)
+
+    corrections = [measured("typical", typical, complete=True)]
+    if data.head.inputs != "hard":
+        corrections.append(measured("peers", _Peers(logits, concepts).correct, complete=True))
+        corrections.append(measured("misread", misread_only, complete=False))
+    return corrections

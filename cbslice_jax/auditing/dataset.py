@@ -1,0 +1,137 @@
+"""Checks the arguments of an audit against each other, and gathers them."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int, PyTree
+
+from cbslice_jax.auditing import values
+from cbslice_jax.auditing.agreement import check_agreement
+from cbslice_jax.auditing.classes import Classes, check_not_shifted, encode, find_classes, read_column
+from cbslice_jax.auditing.forward import class_scores, predict, take_rows
+from cbslice_jax.auditing.stand_in import StandIn, fit_stand_in
+from cbslice_jax.core.heads import BaseHead, Inputs, LinearHead
+from cbslice_jax.core.shapes import check_context
+
+
+class Dataset(NamedTuple):
+    """Checked rows, with the head or its stand-in. `bounds` are the logits that replace infinite ones."""
+
+    head: BaseHead
+    logits: Float[np.ndarray, "n k"]
+    concepts: Float[np.ndarray, "n k"] | None
+    labels: Int[np.ndarray, " n"]
+    predictions: Int[np.ndarray, " n"]
+    is_error: Bool[np.ndarray, " n"]
+    context: PyTree
+    concept_names: list[str]
+    classes: Classes
+    bounds: tuple[float, float]
+    stand_in: StandIn | None
+
+
+def check_concepts(concepts: Any, shape: tuple[int, ...]) -> Float[np.ndarray, "n k"] | None:
+    """Annotations for logits of this shape, or `None` if none is known."""
+    if concepts is None:
+        return None
+    checked = values.check_annotations(concepts, "concepts")
+    if checked.shape != shape:
+        raise ValueError(
+            f"concepts has shape {checked.shape}, but concept_logits has shape {shape}: "
+            "give one annotation per logit, with NaN where it is unknown."
+        )
+    return None if np.isnan(np.fmax.reduce(checked, axis=None)) else checked
+
+
+def check_training_concepts(concepts: Any, width: int) -> Float[np.ndarray, "t k"] | None:
+    if concepts is None:
+        return None
+    checked = values.check_annotations(concepts, "training_concepts")
+    if checked.shape[1] != width:
+        raise ValueError(f"training_concepts has shape {checked.shape}: give [training rows, {width}].")
+    return checked
+
+
+def _host_context(context: PyTree, rows: int) -> PyTree:
+    context = jax.tree.map(lambda leaf: values.to_numpy(leaf, "context"), context)
+    check_context(context, rows)
+    return context
+
+
+def _check_head(head: Any, logits: Float[np.ndarray, "n k"], context: PyTree) -> BaseHead:
+    """The head, as plain NumPy arrays if it is linear."""
+    if not isinstance(head, BaseHead):
+        raise ValueError(f"head is a {type(head).__name__}: wrap it as Head(function, inputs=...).")
+    if isinstance(head, LinearHead):
+        head = _with_numpy_weights(head)
+    prepared = head.prepared(logits[:1], take_rows(context, slice(1)))
+    return _with_numpy_weights(prepared) if isinstance(prepared, LinearHead) else head
+
+
+def _with_numpy_weights(head: LinearHead) -> LinearHead:
+    weight = values.to_float32(head.weight, "head weight").copy()
+    if not np.isfinite(weight).all():
+        raise ValueError("head weight holds NaN or infinity: check the checkpoint that it came from.")
+    bias = None if head.bias is None else values.to_float32(head.bias, "head bias").copy()
+    return dataclasses.replace(head, weight=weight, bias=bias)
+
+
+def check_dataset(
+    head: BaseHead | None,
+    concept_logits: Any,
+    concepts: Any,
+    labels: Any,
+    *,
+    predictions: Any = None,
+    concept_names: Any = None,
+    class_names: Any = None,
+    context: PyTree = None,
+    stand_in_inputs: Inputs | None = None,
+) -> Dataset:
+    logits, saturated, bounds = values.bound_logits(values.check_logits(concept_logits))
+    rows, width = logits.shape
+    concepts = check_concepts(concepts, logits.shape)
+    if concept_names is None:
+        concept_names = [f"concept {index}" for index in range(width)]
+    concept_names = values.check_names(concept_names, "concept_names", width)
+    if labels is None:
+        raise ValueError("labels are missing: give each row's true class (a table's label column).")
+    label_column = read_column(labels, "labels", rows)
+    given = None if predictions is None else read_column(predictions, "predictions", rows)
+
+    stand_in = None
+    if head is not None:
+        context = _host_context(context, rows)
+        head = _check_head(head, logits, context)
+        computed = predict(head, logits, context)
+        count = class_scores(head, logits[:1], take_rows(context, slice(1))).shape[1]
+        classes = find_classes(label_column, given, class_names, computed, count)
+        labels = encode(label_column, classes)
+        predictions = computed if given is None else encode(given, classes)
+        check_agreement(head, logits, context, computed, predictions, saturated)
+        if np.array_equal(label_column.as_numbers(), labels):
+            check_not_shifted(labels, predictions)
+    elif given is not None:
+        context = None
+        classes = find_classes(label_column, given, class_names, None, None)
+        check_not_shifted(label_column.as_numbers(), given.as_numbers())
+        labels, predictions = encode(label_column, classes), encode(given, classes)
+        head, stand_in = fit_stand_in(logits, predictions, len(classes.names), stand_in_inputs)
+    else:
+        raise ValueError("There is neither a head nor predictions: give at least one of them.")
+    is_error = labels != predictions
+    return Dataset(
+        head,
+        logits,
+        concepts,
+        labels,
+        predictions,
+        is_error,
+        context,
+        concept_names,
+        classes,
+        bounds,
+        stand_in,
+    )

@@ -1,0 +1,220 @@
+"""Checks on the values of user arrays, which return them in the form that the core takes."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+MAX_CONCEPTS = 10_000
+# Larger logits count as infinite: their squares would swamp every float32 sum.
+LARGEST_LOGIT = 1e6
+# Beyond this logit a float32 probability rounds to 1.
+SATURATED_LOGIT = 17.0
+
+UNKNOWN_WORDS = frozenset({"", "nan", "na", "n/a", "<na>", "null", "none", "unknown", "?"})
+ANNOTATION_WORDS = {
+    **dict.fromkeys(("yes", "y", "true", "t"), 1.0),
+    **dict.fromkeys(("no", "n", "false", "f"), 0.0),
+    **dict.fromkeys(UNKNOWN_WORDS, np.nan),
+}
+
+
+def to_numpy(value: Any, argument: str) -> np.ndarray:
+    """A NumPy view of a NumPy, JAX or PyTorch array, or of nested lists."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() else value
+    if np.ma.is_masked(value):
+        value = value.astype(np.float32).filled(np.nan)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{argument} is not a regular array: give every row the same length.") from error
+    return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
+
+
+def to_float32(value: Any, argument: str) -> Float[np.ndarray, "..."]:
+    array = to_numpy(value, argument)
+    if array.dtype == np.float32:
+        return array
+    if array.dtype.kind == "c":
+        raise ValueError(f"{argument} must hold real numbers, not complex ones.")
+    result = _aligned_empty(array.shape)
+    try:
+        with np.errstate(over="ignore"):
+            result[...] = array
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{argument} must hold numbers: {error}") from error
+    return result
+
+
+def _aligned_empty(shape: tuple[int, ...]) -> Float[np.ndarray, "..."]:
+    """JAX on a CPU shares a buffer that starts on a 64-byte boundary, and copies any other."""
+    size = int(np.prod(shape))
+    buffer = np.empty(size + 16, np.float32)
+    start = -buffer.ctypes.data % 64 // 4
+    return buffer[start : start + size].reshape(shape)
+
+
+def tidy(text: object) -> str:
+    """Text without the differences that nobody can see: outer spaces and the encoding of accents."""
+    return unicodedata.normalize("NFC", str(text)).replace("\xa0", " ").strip()
+
+
+def fold(text: str) -> str:
+    """What is left of a name whatever its letter case or width."""
+    return unicodedata.normalize("NFKC", text).casefold().strip()
+
+
+def match_names(wanted: Sequence[str], offered: Sequence[str]) -> list[int | None]:
+    """Where each wanted name stands among those offered. Letter case counts only to tell two apart."""
+    exact = {name: index for index, name in enumerate(offered)}
+    spellings = Counter(map(fold, offered))
+    loose = {fold(name): index for name, index in exact.items() if spellings[fold(name)] == 1}
+    return [exact.get(name, loose.get(fold(name))) for name in wanted]
+
+
+def concept_order(wanted: Sequence[str], offered: Sequence[str], source: str) -> list[int]:
+    """The column of `source` that holds each wanted concept."""
+    columns = match_names(wanted, offered)
+    missing = [name for name, column in zip(wanted, columns, strict=True) if column is None]
+    if missing:
+        raise ValueError(
+            f"{source} lacks {len(missing)} of the {len(wanted)} concepts, such as {missing[0]!r}. "
+            "Concepts are matched by name: add or rename them."
+        )
+    return [column for column in columns if column is not None]
+
+
+def check_names(value: Any, argument: str, count: int | None = None) -> list[str]:
+    array = to_numpy(value, argument)
+    if array.ndim != 1 or count not in (None, len(array)):
+        expected = "a list of names" if count is None else f"a list of {count} names"
+        raise ValueError(f"{argument} has shape {array.shape}: give {expected}.")
+    names = [tidy(name) for name in array.tolist()]
+    repeated = [name for name, times in Counter(names).items() if times > 1]
+    if repeated:
+        raise ValueError(f"{argument} holds {repeated[0]!r} more than once: make the names distinct.")
+    return names
+
+
+def check_column(value: Any, argument: str, rows: int) -> np.ndarray:
+    """One value per row, from shape [rows] or [rows, 1]."""
+    array = to_numpy(value, argument)
+    if array.shape not in ((rows,), (rows, 1)):
+        advice = " If it is one-hot or holds scores, take its argmax." if array.ndim == 2 else ""
+        raise ValueError(
+            f"{argument} has shape {array.shape}, but there are {rows} rows: give one value per row.{advice}"
+        )
+    return array.reshape(rows)
+
+
+def as_matrix(array: np.ndarray, argument: str) -> np.ndarray:
+    array = array[:, None] if array.ndim == 1 else array
+    if array.ndim != 2 or array.size == 0:
+        raise ValueError(f"{argument} has shape {array.shape}: give a non-empty [rows, concepts] array.")
+    if array.shape[1] > MAX_CONCEPTS:
+        raise ValueError(
+            f"{argument} has {array.shape[1]:,} concepts, and the limit is {MAX_CONCEPTS:,}. "
+            "Its shape must be [rows, concepts]: is it transposed?"
+        )
+    return array
+
+
+def _first(bad: Bool[np.ndarray, "n k"], values: Float[np.ndarray, "n k"]) -> str:
+    row, column = np.unravel_index(bad.argmax(), bad.shape)
+    return f"{values[row, column]:g} at row {row}, concept {column} (counting from 0)"
+
+
+def logits_from_probabilities(value: Any, argument: str) -> Float[np.ndarray, "n k"]:
+    """Probabilities of exactly 0 and 1 become infinite logits, which `bound_logits` then limits."""
+    probs = as_matrix(to_numpy(value, argument), argument)
+    if probs.dtype != np.float64:  # float64 tells apart probabilities that float32 rounds to 1
+        probs = to_float32(probs, argument)
+    if not (probs.min() >= 0 and probs.max() <= 1):
+        raise ValueError(
+            f"{argument} holds {_first(~((probs >= 0) & (probs <= 1)), probs)}, but probabilities lie "
+            "within [0, 1]. If these are logits, give them as concept_logits or logit: columns."
+        )
+    with np.errstate(divide="ignore"):
+        logits = np.log(probs)
+        logits -= np.log1p(-probs)
+    return to_float32(logits, argument)
+
+
+def check_logits(value: Any) -> Float[np.ndarray, "n k"]:
+    logits = as_matrix(to_float32(value, "concept_logits"), "concept_logits")
+    low, high = logits.min(), logits.max()
+    if np.isnan(low):
+        raise ValueError(
+            f"concept_logits holds {_first(np.isnan(logits), logits)}. "
+            "NaN logits cannot be audited: fix the encoder or drop such rows."
+        )
+    if low >= 0 and high <= 1:
+        raise ValueError(
+            "concept_logits all lie within [0, 1], so they look like probabilities. In a file, give them as "
+            "concept_probs or prob: columns; in Python, pass log(p) - log(1 - p)."
+        )
+    return logits
+
+
+def bound_logits(
+    logits: Float[np.ndarray, "n k"], bounds: Sequence[float] | None = None
+) -> tuple[Float[np.ndarray, "n k"], Bool[np.ndarray, " n"], tuple[float, float]]:
+    """Replaces infinite logits by `bounds`, or else by the extremes of the finite ones.
+
+    Returns the logits, the rows that changed and the bounds.
+    """
+    low, high = float(logits.min()), float(logits.max())
+    saturated = np.zeros(len(logits), bool)
+    if max(-low, high) > LARGEST_LOGIT:
+        finite = (logits >= -LARGEST_LOGIT) & (logits <= LARGEST_LOGIT)
+        saturated = ~finite.all(axis=1)
+        low, high = float(logits.min(where=finite, initial=0)), float(logits.max(where=finite, initial=0))
+    low, high = bounds or (min(low, -SATURATED_LOGIT), max(high, SATURATED_LOGIT))
+    if saturated.any():
+        bounded = np.clip(logits, low, high, out=_aligned_empty(logits.shape))
+        np.copyto(bounded, logits, where=finite)
+        logits = bounded
+    return logits, saturated, (low, high)
+
+
+def check_annotations(value: Any, argument: str) -> Float[np.ndarray, "n k"]:
+    """Annotations in [0, 1] with NaN for unknown, from booleans, soft values, yes/no or ±1."""
+    array = as_matrix(to_numpy(value, argument), argument)
+    if array.dtype.kind in "UOT":
+        array = _annotations_from_words(array, argument)
+    concepts = to_float32(array, argument)
+    low, high = np.fmin.reduce(concepts, axis=None), np.fmax.reduce(concepts, axis=None)
+    if not (low < 0 or high > 1):
+        return concepts
+    negative = concepts == -1
+    outside = ((concepts < 0) & ~negative) | (concepts > 1)
+    if outside.any():
+        raise ValueError(
+            f"{argument} holds {_first(outside, concepts)}. "
+            "Annotations are 0 or 1, soft values between, ±1, or NaN for unknown."
+        )
+    if ((concepts >= 0) & (concepts < 1)).any():
+        raise ValueError(
+            f"{argument} mixes -1, 0 and 1, with {_first(negative, concepts)}, so -1 could mean absent "
+            "or unknown. Use 0 for absent, 1 for present, and NaN or an empty cell for unknown."
+        )
+    return np.maximum(concepts, 0, out=_aligned_empty(concepts.shape))
+
+
+def _annotations_from_words(array: np.ndarray, argument: str) -> Float[np.ndarray, "n k"]:
+    words, positions = np.unique(array.astype(str), return_inverse=True)
+    numbers = np.empty(len(words), np.float32)
+    for index, word in enumerate(words.tolist()):
+        try:
+            numbers[index] = float(ANNOTATION_WORDS.get(fold(word), word))
+        except ValueError:
+            row = np.argwhere(positions.reshape(array.shape) == index)[0, 0]
+            raise ValueError(
+                f"{argument} holds {word!r} at row {row}: use yes or no, 1 or 0, or NaN for unknown."
+            ) from None
+    return numbers[positions].reshape(array.shape)

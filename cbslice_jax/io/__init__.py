@@ -1,0 +1,1 @@
+"""Readers for users' files, and the output folder. Nothing is ever unpickled."""

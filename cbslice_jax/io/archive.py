@@ -1,0 +1,56 @@
+"""Reads named arrays from .npz and .safetensors files."""
+
+import zipfile
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+MAX_UNPACKED_BYTES = 8 * 2**30
+
+
+def check_unpacked_size(source: Path | str, size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise ValueError(
+            f"{source} unpacks to {size / 2**30:,.1f} GiB, past the limit of "
+            f"{MAX_UNPACKED_BYTES // 2**30} GiB. Give images as paths, or pass the arrays to cbslice_jax.audit."
+        )
+
+
+def read_npz(path: Path, keys: Collection[str]) -> dict[str, np.ndarray]:
+    """The arrays among `keys` that the file holds. Any others are not opened."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+            check_unpacked_size(path, sum(entry.file_size for entry in entries.values()))
+            return {key: _read_entry(archive, entries[key], path) for key in keys if key in entries}
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise ValueError(
+            f"{path} is truncated, damaged or not an .npz archive ({error}). Write it with numpy.savez."
+        ) from error
+
+
+def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) -> np.ndarray:
+    try:
+        with archive.open(entry) as stream:
+            return np.lib.format.read_array(stream, allow_pickle=False)
+    except (ValueError, MemoryError) as error:
+        if "allow_pickle" in str(error):
+            raise ValueError(
+                f"{entry.filename} in {path} holds Python objects, which are never unpickled. "
+                "Save it as numbers or text, for example with array.astype(str)."
+            ) from error
+        raise ValueError(f"{entry.filename} in {path} is truncated or damaged: {error}") from error
+
+
+def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    check_unpacked_size(path, path.stat().st_size)
+    try:
+        return load_file(path)
+    except (SafetensorError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is truncated, damaged or not a .safetensors file ({error}).") from error

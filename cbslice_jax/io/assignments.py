@@ -1,0 +1,43 @@
+"""Writes which slice each row is in, as CSV."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from cbslice_jax.io.text import spreadsheet_safe
+
+COLUMNS = ("row", "slice", "confidence")
+
+
+def assignments_csv(
+    rows: Int[np.ndarray, " m"],
+    assignment: Int[np.ndarray, " m"],
+    confidence: Float[np.ndarray, " m"],
+    ids: Sequence[object] | None,
+) -> str:
+    columns = dict(zip(COLUMNS, (rows.tolist(), assignment.tolist(), map(str, confidence)), strict=True))
+    if ids is not None:
+        columns["id"] = [spreadsheet_safe(str(each)) for each in ids]
+    stream = io.StringIO()
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows(zip(*columns.values(), strict=True))
+    return stream.getvalue()
+
+
+def check_replaceable_csv(path: Path) -> None:
+    """Raises unless the file is new, empty, or an earlier list of assignments."""
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise ValueError(f"{path} is not a regular file: give the name of a CSV file.")
+    with path.open("rb") as stream:
+        header = stream.readline(100).strip().decode(errors="replace")
+    if path.stat().st_size and header.removesuffix(",id") != ",".join(COLUMNS):
+        raise ValueError(
+            f"{path} exists, and cbslice did not write it: give another name, or delete it first."
+        )

@@ -1,0 +1,83 @@
+"""Turns a table's cells into numbers, and names the line and column of any that is not one."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Bool, Float, Int
+
+from cbslice_jax.auditing.values import ANNOTATION_WORDS, fold, logits_from_probabilities
+
+
+class Column(NamedTuple):
+    name: str
+    cells: pa.Array
+    lines: Int[np.ndarray, " rows"]
+
+    def text(self) -> pa.Array:
+        if pa.types.is_nested(self.cells.type):
+            raise ValueError(
+                f"column {self.name!r} holds nested data: give one number, name or path per row."
+            )
+        return pc.utf8_trim_whitespace(self.cells.cast(pa.string())).fill_null("")
+
+    def describe(self, row: int) -> str:
+        return f"line {self.lines[row]}, column {self.name!r} holds {self.text()[row].as_py()[:40]!r}"
+
+    def refuse(self, bad: Bool[np.ndarray, " rows"], cure: str) -> None:
+        if bad.any():
+            raise ValueError(f"{self.describe(int(bad.argmax()))}. {cure}")
+
+
+class NumberParser:
+    """Reads decimal points or decimal commas. A file with both is refused, since 1,234 is then ambiguous."""
+
+    def __init__(self) -> None:
+        self._first_use: dict[str, str] = {}
+
+    def logits(self, column: Column) -> Float[np.ndarray, " rows"]:
+        numbers = self._numbers(column, {}, "That is not a number: write it like -1.25, or drop the row.")
+        column.refuse(np.isnan(numbers), "NaN cannot be audited: fix the encoder or drop the row.")
+        return numbers
+
+    def logits_of_probabilities(self, column: Column) -> Float[np.ndarray, " rows"]:
+        probs = self.logits(column)
+        cure = "Probabilities lie within [0, 1]: if these are logits, name the columns logit:NAME."
+        column.refuse((probs < 0) | (probs > 1), cure)
+        return logits_from_probabilities(probs, column.name)[:, 0]
+
+    def annotations(self, column: Column) -> Float[np.ndarray, " rows"]:
+        cure = "Use 1 or 0, yes or no, a soft value between, or an empty cell for unknown."
+        numbers = self._numbers(column, ANNOTATION_WORDS, cure)
+        column.refuse(((numbers < 0) & (numbers != -1)) | (numbers > 1), cure)
+        return numbers
+
+    def _numbers(self, column: Column, words: dict[str, float], cure: str) -> Float[np.ndarray, " rows"]:
+        if pa.types.is_floating(column.cells.type):
+            return column.cells.to_numpy(zero_copy_only=False)
+        cells = column.text()
+        self._check_one_decimal_mark(column, cells)
+        if "," in self._first_use:
+            cells = pc.replace_substring(cells, ",", ".")
+        try:
+            return cells.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            encoded = cells.dictionary_encode()
+        positions, numbers = encoded.indices.to_numpy(), np.empty(len(encoded.dictionary))
+        for index, word in enumerate(map(fold, encoded.dictionary.to_pylist())):
+            try:
+                numbers[index] = float(words.get(word, word.replace("−", "-")))
+            except ValueError:
+                column.refuse(positions == index, cure)
+        return numbers[positions]
+
+    def _check_one_decimal_mark(self, column: Column, cells: pa.Array) -> None:
+        for mark in sorted({".", ","} - set(self._first_use)):
+            if (row := pc.index(pc.match_substring(cells, mark), True).as_py()) >= 0:
+                self._first_use[mark] = column.describe(row)
+        if len(self._first_use) == 2:
+            raise ValueError(
+                f"{self._first_use[',']}, while {self._first_use['.']}. "
+                "Write all numbers with one decimal mark and no thousands separator."
+            )
