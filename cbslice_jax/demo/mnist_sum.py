@@ -76,7 +76,7 @@ def build_mnist_sum(
             raise ValueError(f"digit_labels holds no {digit}: add some, or drop it from the recipe's digits.")
         sources[slots] = np.resize(rng.permutation(pool), slots.sum())  # Repeats only once all are used.
     grey = np.concatenate([digits[sources[:, 0]], digits[sources[:, 1]]], axis=2)
-    colour = np.where(red[:, None], np.uint8([1, 0, 0]), np.uint8([1, 1, 1]))
+    colour = np.where(red[:, None], (1, 0, 0), (1, 1, 1)).astype(np.uint8)
 
     planted = {f"rare {pair}": (shown == pair).all(axis=1) for pair in recipe.rare_pairs}
     for pair, share in recipe.red_shares.items():

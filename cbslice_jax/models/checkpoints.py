@@ -49,7 +49,7 @@ class Checkpoints:
             jax.random.wrap_key_data(saved, impl=jax.random.key_impl(target)) if _is_key(target) else saved
             for saved, target in zip(self.orbax.load(self.saved()[-1]), targets, strict=True)
         ]
-        return jax.device_put(structure.unflatten(leaves))
+        return jax.device_put(jax.tree.unflatten(structure, leaves))
 
     def save(self, epoch: int, state: TrainState, losses: dict[str, list[float]]) -> None:
         """Saves the state after an epoch, then deletes the older checkpoints."""

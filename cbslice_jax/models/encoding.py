@@ -121,7 +121,7 @@ def _to_numpy(entry: Any) -> PyTree:
     """Copies an entry, since a loader may reuse its buffers. A list of names or numbers is one array."""
     if isinstance(entry, Mapping):
         return {name: _to_numpy(value) for name, value in entry.items()}
-    if isinstance(entry, tuple | list) and entry and getattr(entry[0], "ndim", 0):
+    if isinstance(entry, tuple | list) and entry and getattr(entry[0], "ndim", 0) > 0:
         return tuple(map(_to_numpy, entry))
     return np.asarray(entry.detach() if hasattr(entry, "detach") else entry).copy()
 

@@ -47,7 +47,8 @@ class Stage:
         model.train()
         if self.freeze_backbone:
             model.encoder.backbone.eval()
-        graph, params, rest = nnx.split(model, self.trains, ...)
+        graph, state = nnx.split(model)
+        params, rest = nnx.split_state(state, self.trains, ...)[:2]
         return graph, TrainState(params, rest, self.optimizer.init(params))
 
     def loss(self, key: PRNGKeyArray, model: ConceptModel, batch: Batch) -> Scalar:

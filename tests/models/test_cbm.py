@@ -40,12 +40,11 @@ def test_trained_model_goes_through_discover_under_jit(task, kind, hidden, schem
 
     @jax.jit
     def find(head, logits, context):
-        config = cb.Config(max_slices=4)
+        config = cb.Config.paper(num_slices=3, epochs=5)
         return cb.discover(KEY, head, logits, task.concepts, task.labels, context=context, config=config)
 
     sliced = np.asarray(find(model.head, logits, context).assignment) >= 0
-    assert not sliced[~wrong].any()
-    assert sliced[wrong].mean() > 0.5
+    np.testing.assert_array_equal(sliced, wrong)
 
 
 def test_embedding_model_ectp_matches_brute_force(task):

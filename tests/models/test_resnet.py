@@ -1,6 +1,5 @@
 import jax
 import numpy as np
-import optax
 import pytest
 from flax import nnx
 from safetensors.numpy import save_file
@@ -102,8 +101,6 @@ def test_fine_tuning_changes_the_backbone_and_lowers_the_loss():
     images = np.broadcast_to((255 * concepts).astype(np.uint8)[:, None, None], (32, 32, 32, 3))
     model = CBM(ResNet18.pretrained(), 3, 2, inputs="logits", rngs=nnx.Rngs(0))
     before = model.encoder.backbone.conv1.kernel[...]
-    losses = train(
-        jax.random.key(0), model, images, concepts, concepts[:, 0], epochs=8, optimizer=optax.adam(3e-4)
-    )["joint"]
+    losses = train(jax.random.key(0), model, images, concepts, concepts[:, 0], epochs=40)["joint"]
     assert losses[-1] < losses[0] / 2
     assert (model.encoder.backbone.conv1.kernel[...] != before).any()
