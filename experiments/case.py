@@ -1,0 +1,94 @@
+"""A case: a trained model's outputs on validation rows, and the groups that it is known to fail on."""
+
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+import cbslice_jax as cb
+
+MIN_ERRORS, MIN_ERROR_RATIO = 10, 2.0
+
+
+class Outputs(NamedTuple):
+    """All that a method may see. The names are those of the .npz format."""
+
+    concept_logits: Float[np.ndarray, "rows concepts"]
+    concepts: Float[np.ndarray, "rows concepts"]
+    labels: Int[np.ndarray, " rows"]
+    predictions: Int[np.ndarray, " rows"]
+    head_weight: Float[np.ndarray, "concepts outputs"]
+    head_bias: Float[np.ndarray, " outputs"]
+    head_inputs: str
+    concept_names: np.ndarray
+    class_names: np.ndarray
+
+    @property
+    def errors(self) -> Bool[np.ndarray, " rows"]:
+        return self.predictions != self.labels
+
+    @property
+    def head(self) -> cb.LinearHead:
+        return cb.LinearHead(self.head_weight, self.head_bias, inputs=str(self.head_inputs))
+
+    @property
+    def log_probs(self) -> Float[np.ndarray, "rows classes"]:
+        return np.asarray(jax.nn.log_softmax(cb.class_logits(self.head, self.concept_logits)), np.float64)
+
+    @property
+    def losses(self) -> Float[np.ndarray, " rows"]:
+        return -self.log_probs[np.arange(len(self.labels)), self.labels]
+
+
+class Case(NamedTuple):
+    """`groups` indexes `group_names`, with -1 for none. Only scoring reads them."""
+
+    outputs: Outputs
+    groups: Int[np.ndarray, " rows"]
+    group_names: np.ndarray
+
+    @classmethod
+    def from_planted(cls, outputs: Outputs, planted: dict[str, Bool[np.ndarray, " rows"]]) -> Self:
+        """Keeps the groups that the model does fail on: 10 errors, and twice the other rows' error rate.
+
+        A row in several planted groups belongs to the first that counts.
+        """
+        groups, names, errors = np.full(len(outputs.labels), -1, np.int32), [], outputs.errors
+        others = ~np.any(list(planted.values()), axis=0)
+        for name, members in planted.items():
+            members = members & (groups < 0)
+            if (
+                errors[members].sum() >= MIN_ERRORS
+                and errors[members].mean() >= MIN_ERROR_RATIO * errors[others].mean()
+            ):
+                groups[members] = len(names)
+                names.append(name)
+        return cls(outputs, groups, np.array(names, str))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path) as file:
+            return cls(
+                Outputs(*(file[name] for name in Outputs._fields)), file["groups"], file["group_names"]
+            )
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savez_compressed(path, **self.outputs._asdict(), groups=self.groups, group_names=self.group_names)
+
+    def fingerprint(self) -> str:
+        """A hash of the contents, which saving and loading leave unchanged."""
+        arrays = (*self.outputs, self.groups)
+        return sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
+
+    def summary(self) -> str:
+        """The size, the errors, and each group's errors out of its rows."""
+        errors = self.outputs.errors
+        groups = [
+            f"{name} {errors[self.groups == index].sum()}/{np.sum(self.groups == index)}"
+            for index, name in enumerate(self.group_names)
+        ]
+        return f"{errors.sum()} errors in {len(errors)} rows; " + ("; ".join(groups) or "no failing group")

@@ -1,0 +1,95 @@
+"""Runs methods on cases and scores them, with every result cached."""
+
+import ast
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
+from pathlib import Path
+
+import jax
+import joblib
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+import cbslice_jax as cb
+from experiments.baselines import BASELINES, DETERMINISTIC
+from experiments.cache import cached
+from experiments.case import Case
+from experiments.slicing import METRICS, Slicing, score
+
+Record = dict[str, object]
+
+
+@cache
+def core_version() -> str:
+    """A hash of the method's code, blind to formatting and comments."""
+    files = sorted(Path(cb.__file__).with_name("core").rglob("*.py"))
+    return joblib.hash([ast.dump(ast.parse(file.read_text(encoding="utf-8"))) for file in files])
+
+
+def run_cbslice(config: cb.Config, case: Case, seed: int) -> list[Record]:
+    """The scores, and the last epoch's loss."""
+    outputs = case.outputs
+    slices = cb.discover(
+        jax.random.key(seed),
+        outputs.head,
+        outputs.concept_logits,
+        outputs.concepts,
+        outputs.labels,
+        config=config,
+    )
+    slicing = Slicing(
+        *(np.asarray(column)[outputs.errors] for column in (slices.assignment, slices.confidence))
+    )
+    losses = np.asarray(slices.diagnostics.losses.total)
+    return [{"setting": "", "loss": float(losses[-1]) if losses.size else np.nan, **score(case, slicing)}]
+
+
+def run_baseline(name: str, case: Case, seed: int) -> list[Record]:
+    """The scores of each setting."""
+    return [
+        {"setting": setting, **score(case, slicing)}
+        for setting, slicing in BASELINES[name](case.outputs, seed)
+    ]
+
+
+def _collect(
+    runs: Iterable[tuple[str, object, Callable[[Case, int], list[Record]]]],
+    cases: Mapping[str, Case],
+    seeds: int,
+    folder: Path,
+) -> pd.DataFrame:
+    records = []
+    for method, key, run in runs:
+        for name, case in tqdm(cases.items(), desc=method, disable=None):
+            for seed in range(seeds):
+                used = 0 if method in DETERMINISTIC else seed
+                results = cached(folder, (key, case.fingerprint(), used), partial(run, case, used))
+                records += [{"method": method, "case": name, "seed": seed, **result} for result in results]
+        jax.clear_caches()  # Hundreds of compiled programs would exhaust the memory maps of one process.
+    return pd.DataFrame(records)
+
+
+def evaluate_cbslice(
+    configs: Mapping[str, cb.Config], cases: Mapping[str, Case], seeds: int, work: Path
+) -> pd.DataFrame:
+    """A row per configuration, case and seed. A change to the core starts a new cache."""
+    runs = ((name, repr(config), partial(run_cbslice, config)) for name, config in configs.items())
+    return _collect(runs, cases, seeds, work / "cbslice" / core_version())
+
+
+def evaluate_baselines(
+    names: Iterable[str], cases: Mapping[str, Case], seeds: int, work: Path
+) -> pd.DataFrame:
+    """A row per baseline, setting, case and seed."""
+    return _collect(
+        ((name, name, partial(run_baseline, name)) for name in names), cases, seeds, work / "baselines"
+    )
+
+
+def best_settings(scores: pd.DataFrame) -> pd.DataFrame:
+    """Keeps each method's one setting with the best mean of the three metrics over all cases."""
+    means = scores.groupby(["method", "setting"])[METRICS].mean().mean(axis=1)
+    return scores[
+        pd.MultiIndex.from_frame(scores[["method", "setting"]]).isin(means.groupby("method").idxmax())
+    ]
