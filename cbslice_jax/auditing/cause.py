@@ -10,7 +10,6 @@ from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.auditing.forward import class_scores, predict, spread, take_rows
 
 MOST, FEW = 0.6, 0.4
-MIN_STAND_IN_AGREEMENT = 0.8
 TESTED_MEMBERS, SEARCHED_MEMBERS = 1000, 200
 MAX_CULPRITS, CANDIDATES = 5, 16
 # The search for culprits ends when they do this share of what correcting everything does.
@@ -99,7 +98,7 @@ def _testable(data: Dataset, rows: Int[np.ndarray, " m"]) -> Bool[np.ndarray, " 
     """A stand-in can speak only for errors that it makes itself, and only if it is faithful overall."""
     if data.stand_in is None:
         return np.ones(len(rows), bool)
-    return ~_is_right(data, rows, data.logits[rows]) & (data.stand_in.agreement >= MIN_STAND_IN_AGREEMENT)
+    return ~_is_right(data, rows, data.logits[rows]) & data.stand_in.trusted
 
 
 def _try(

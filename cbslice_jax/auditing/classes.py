@@ -9,6 +9,8 @@ from jaxtyping import Float, Int, Real
 from cbslice_jax.auditing.values import check_column, check_names, fold, match_names, tidy
 
 MAX_CLASSES = 25_000
+# Text such as "3.5" may name a class, but many such values are scores.
+MOST_FRACTIONAL_NAMES = 20
 # "none" and "unknown" are left out: they are common names of real classes.
 MISSING_WORDS = frozenset({"", "nan", "<na>"})
 
@@ -60,7 +62,8 @@ def read_column(value: Any, argument: str, rows: int) -> ClassColumn:
     for index, word in enumerate(words):
         if fold(word) in MISSING_WORDS:
             raise ValueError(f"{column.describe(index)}: every row needs a class, so fill it in or drop it.")
-    if None in numbers and all(_number(word) is not None for word in words):
+    may_be_names = is_text and len(words) <= MOST_FRACTIONAL_NAMES
+    if None in numbers and not may_be_names and all(_number(word) is not None for word in words):
         fraction = column.describe(numbers.index(None))
         raise ValueError(f"{fraction}: give whole class indices or names, not scores.")
     return column
@@ -201,7 +204,7 @@ def _numbers_as_indices(column: ClassColumn, count: int) -> list[int]:
 def check_not_shifted(labels: Real[np.ndarray, " n"], predicted: Real[np.ndarray, " n"]) -> None:
     """Catches 1-based labels that stay in range, because there is no head or the last class is absent."""
     as_given, shifted = np.mean(labels == predicted), np.mean(labels - 1 == predicted)
-    if 1 <= labels.min() < labels.max() and shifted > 0.5 and shifted > 3 * as_given:
+    if 1 <= labels.min() < labels.max() and shifted > 0.5 and shifted > 2 * as_given:
         raise ValueError(
             f"labels look 1-based: {as_given:.0%} of them equal the predictions, and {shifted:.0%} would "
             "after subtracting 1. Subtract 1."

@@ -10,6 +10,9 @@ from cbslice_jax.core.heads import BaseHead, LinearHead
 from cbslice_jax.core.interventions import class_logits
 
 BLOCK_ROWS = 2048
+BLOCK_SCORES = 2**22
+# Beyond the last size, the work outweighs compilation and a padded copy would cost memory.
+PADDED_SIZES = (512, 2048, 4096, 8192, 16384, 32768, 65536)
 
 
 def head_values(logits: Float[np.ndarray, "n k"], inputs: str) -> Float[np.ndarray, "n k"]:
@@ -31,6 +34,10 @@ def linear_parameters(
 
 def take_rows(context: PyTree, rows: Any) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], context)
+
+
+def padded_size(rows: int) -> int:
+    return next((size for size in PADDED_SIZES if size >= rows), rows)
 
 
 def pad_rows(tree: PyTree, rows: int) -> PyTree:
@@ -60,8 +67,9 @@ def predict(
     head: BaseHead, logits: Float[np.ndarray, "n k"], context: PyTree = None
 ) -> Int[np.ndarray, " n"]:
     predictions = np.empty(len(logits), np.int32)
-    for start in range(0, len(logits), BLOCK_ROWS):
-        rows = slice(start, start + BLOCK_ROWS)
+    block = BLOCK_SCORES // max(np.shape(head.weight)) if isinstance(head, LinearHead) else BLOCK_ROWS
+    for start in range(0, len(logits), block):
+        rows = slice(start, start + block)
         scores = class_scores(head, logits[rows], take_rows(context, rows))
         # A class may be masked with -inf, but the best score must be a number.
         if not (usable := np.isfinite(scores.max(axis=1))).all():

@@ -6,14 +6,12 @@ import optax
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from cbslice_jax.auditing.dataset import Dataset
-from cbslice_jax.auditing.forward import pad_rows, take_rows
+from cbslice_jax.auditing.forward import pad_rows, padded_size, take_rows
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.discover import Slices, discover
 from cbslice_jax.core.rows import Status
 from cbslice_jax.core.slicer import Slicer, assign
 
-# Beyond the last size, the work outweighs compilation and a padded copy would cost memory.
-SIZES = (512, 2048, 4096, 8192, 16384, 32768, 65536)
 ASSIGN_ROWS = 2048
 
 
@@ -22,9 +20,12 @@ def discover_padded(
 ) -> Slices:
     """`discover`, with NumPy results."""
     rows = len(data.labels)
-    size = next((size for size in SIZES if size >= rows), rows)
+    size = padded_size(rows)
+    concepts = data.concepts
+    if concepts is None and size > rows:
+        concepts = np.full_like(data.logits, np.nan)  # the same program as with annotations
     logits, concepts, labels, predictions, context = pad_rows(
-        (data.logits, data.concepts, data.labels, data.predictions, data.context), size
+        (data.logits, concepts, data.labels, data.predictions, data.context), size
     )
     slices = discover(
         key,

@@ -14,7 +14,7 @@ def check_unpacked_size(source: Path | str, size: int) -> None:
     if size > MAX_UNPACKED_BYTES:
         raise ValueError(
             f"{source} unpacks to {size / 2**30:,.1f} GiB, past the limit of "
-            f"{MAX_UNPACKED_BYTES // 2**30} GiB. Give images as paths, or pass the arrays to cbslice_jax.audit."
+            f"{MAX_UNPACKED_BYTES // 2**30} GiB. Give images as paths, or call audit from Python."
         )
 
 

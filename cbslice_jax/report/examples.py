@@ -92,9 +92,7 @@ def _thumbnail(source: np.ndarray, folder: Path) -> str | None:
             if image.mode.startswith("I;16"):
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             image = image.convert("RGBA")
-    except (
-        Exception
-    ):  # Decoders raise many types on damaged files, and one bad file must not cost the report.
+    except Exception:  # Decoders raise many types, and one damaged file must not cost the report.
         return None
     image.thumbnail((THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
     flat = Image.new("RGB", image.size, "white")

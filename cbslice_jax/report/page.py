@@ -81,7 +81,7 @@ def _colour(rank: int) -> str:
     return (
         "#9aa1ab"
         if rank < 0
-        else f"hsl({(215 + rank * GOLDEN_ANGLE) % 360:.0f} 62% {(42, 50, 36)[rank % 3]}%)"
+        else f"oklch({(54, 60, 48)[rank % 3]}% 0.14 {(255 + rank * GOLDEN_ANGLE) % 360:.0f})"
     )
 
 

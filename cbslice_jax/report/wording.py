@@ -1,6 +1,5 @@
 """The findings in plain sentences, shared by the page and the terminal."""
 
-from cbslice_jax.auditing.cause import MIN_STAND_IN_AGREEMENT
 from cbslice_jax.auditing.confirmation import SIGNIFICANCE
 from cbslice_jax.auditing.findings import Findings
 from cbslice_jax.io.text import count, listing, percent
@@ -42,7 +41,10 @@ def overview(findings: Findings) -> str:
     rows, errors, slices = findings["rows"], findings["errors"], findings["slices"]
     if errors == 0:
         return f"The model is right on all {count(rows, 'row')}, so there are no errors to slice."
-    opening = f"The model is right on {percent(findings['accuracy'])} of {count(rows, 'row')}."
+    accuracy = (
+        f"{findings['accuracy']:.1%}" if findings["accuracy"] < 0.999 else percent(findings["accuracy"])
+    )
+    opening = f"The model is right on {accuracy} of {count(rows, 'row')}."
     if not slices:
         return f"{opening} No slice was found among its {count(errors, 'error')}."
     confirmed = sum(each["confirmed"] for each in slices)
@@ -64,9 +66,9 @@ def caveats(findings: Findings) -> list[str]:
         notes.append(
             f"No head was given, so a linear stand-in on {stand_in['inputs']} was fitted to the predictions. "
             f"It {measured if rows else 'could not be checked on so few rows'}. Causes, error-prone "
-            "concepts and the choice of keywords rest on it; error rates and their tests do not."
+            "concepts and keywords rest on it; error rates and their tests do not."
             + " That is too weak to test corrections on."
-            * (agreement < MIN_STAND_IN_AGREEMENT)
+            * (not stand_in["trusted"])
         )
     if not findings["annotated"]:
         notes.append(
@@ -75,7 +77,7 @@ def caveats(findings: Findings) -> list[str]:
         )
     if findings["corrections"] and not findings["corrections"][0]["trusted"]:
         notes.append(
-            f"Setting concepts to their annotations breaks {percent(findings['leakage'])} of the correct rows: "
+            f"Setting concepts to their annotations breaks {percent(findings['leakage'])} of correct rows: "
             "the head relies on more than whether each is present (leakage). "
             "Causes use only corrections that leave correct rows correct."
         )
@@ -88,8 +90,13 @@ def confusion(found: Findings) -> str:
     """Such as "2 predicted as 5"."""
     main = found["confusions"][0]
     text = f"{main['label']} predicted as {main['prediction']}"
-    share = main["size"] / found["size"]
-    return text if share >= 0.9 else f"{'mostly' if share > 0.5 else 'most often'} {text}"
+    if is_one_confusion(found):
+        return text
+    return f"{'mostly' if 2 * main['size'] > found['size'] else 'of several kinds, such as'} {text}"
+
+
+def is_one_confusion(found: Findings) -> bool:
+    return found["confusions"][0]["size"] >= 0.9 * found["size"]
 
 
 def rate(found: Findings, findings: Findings) -> str:
@@ -134,16 +141,25 @@ def explanation(found: Findings, findings: Findings) -> tuple[str, str]:
     return why + " (Tested on the stand-in head.)" * tested, advice
 
 
-def _culprit(culprit: Findings) -> str:
-    too_much = "too strong" if culprit["kind"] == "false positive" else "too weak"
-    return f"{culprit['concept']} ({culprit['kind'] if culprit['misread'] > 0 else too_much})"
+def _culprits(culprits: list[Findings]) -> str:
+    """Such as "red, round (false positives) and blue (false negative)"."""
+    faint = {"false positive": "too strong", "false negative": "too weak"}
+    by_kind: dict[str, list[str]] = {}
+    for each in culprits:
+        by_kind.setdefault(each["kind"] if each["misread"] else faint[each["kind"]], []).append(
+            each["concept"]
+        )
+    return listing(
+        [
+            f"{', '.join(names)} ({kind}{'s' * (len(names) > 1 and kind in faint)})"
+            for kind, names in by_kind.items()
+        ]
+    )
 
 
 def _blame_concepts(found: Findings) -> tuple[str, str]:
     some, every = found["repaired_by_culprits"], found["repaired"]
-    why = (
-        f"Correcting {listing(list(map(_culprit, found['culprits'])))} fixes {percent(some)} of these errors"
-    )
+    why = f"Correcting {_culprits(found['culprits'])} fixes {percent(some)} of these errors"
     why += f"; correcting all concepts fixes {percent(every)}." if every > some + 0.05 else "."
     return why, "Improve the encoder on rows like these: add or augment training examples for those concepts."
 

@@ -1,0 +1,137 @@
+import base64
+import csv
+import html
+import io
+import re
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cbslice_jax.io.text import percent
+from cbslice_jax.report.page import render_page
+from tests.fixtures.toys import CLASSES, CONCEPTS, LARGE_RED_BALLS, audited, main_slice, plain_report
+
+MARKUP = '"><img src=x.png></script>\x1b[2J\u202e'
+
+
+def embedded_images(page):
+    uris = re.findall(r'<img src="data:image/\w+;base64,([^"]*)"', page)
+    return [Image.open(io.BytesIO(base64.b64decode(uri))) for uri in uris]
+
+
+@pytest.fixture(scope="module")
+def marked_up():
+    return audited(
+        concept_names=[f"={name}{MARKUP}" for name in CONCEPTS],
+        class_names=[f"@{name}{MARKUP}" for name in CLASSES],
+        ids=[f"=A{row}+1{MARKUP}" for row in range(400)],
+        texts=[MARKUP] * 400,
+        images=np.zeros((400, 3, 8, 8), np.uint8),
+    )
+
+
+def test_names_stay_text_everywhere(marked_up, tmp_path):
+    page = marked_up.to_html()
+    assert "&lt;img src=x.png&gt;" in page
+    assert "<img src=x.png" not in page
+    marked_up.save(tmp_path / "out")
+    table = (tmp_path / "out" / "assignments.csv").read_text(encoding="utf-8")
+    assert not re.search("[\x1b\u202e]", page + str(marked_up) + table)
+    assert all(row["id"].startswith("'=A") for row in csv.DictReader(io.StringIO(table)))
+    assert marked_up.to_frame()["label"].str.startswith("'@").all()
+    assert marked_up.to_dict()["concept_names"][0] == f"=red{MARKUP}"
+
+
+def test_a_notebook_shows_the_page_in_a_frame(marked_up):
+    source = re.fullmatch(r'<iframe [^<>]* srcdoc="([^"<>]*)"></iframe>', marked_up._repr_html_())[1]
+    assert html.unescape(source) == marked_up.to_html()
+
+
+def test_only_the_pixels_of_real_images_are_embedded(tmp_path):
+    Image.new("RGB", (800, 400), "red").save(tmp_path / "toy.jpg", comment=b"private remark")
+    (tmp_path / "notes.png").write_text("private remark")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "toy.jpg").read_bytes()[:900])
+    others = ["notes.png", "cut.jpg", "missing.png", ".", ""]
+    page = audited(images=["toy.jpg"] * 20 + others * 76, image_folder=tmp_path).to_html()
+    images = embedded_images(page)
+    assert {(image.size, "comment" in image.info) for image in images} == {((160, 80), False)}
+    assert images[0].getpixel((5, 5)) == pytest.approx((255, 0, 0), abs=5)
+    assert "could not be shown" in page
+    assert str(tmp_path) not in page
+
+
+def test_examples_are_the_surest_members():
+    report = audited(texts=[f"text of {row}." for row in range(400)])
+    members = np.flatnonzero(report.assignment == 0)
+    first = int(re.search(r"text of (\d+)\.", report.to_html())[1])
+    assert first == members[report.confidence[members].argmax()]
+
+
+@pytest.mark.parametrize("images", [np.zeros((399, 4, 4), np.uint8), np.zeros((400, 4, 4))])
+def test_unusable_images_are_refused(images):
+    with pytest.raises(ValueError, match="images"):
+        audited(images=images)
+
+
+def test_the_page_stays_small_with_many_slices_and_classes():
+    noise = np.random.default_rng(0).integers(256, size=(400, 200, 200, 3), dtype=np.uint8)
+    findings, exhibits = audited(images=noise, texts=["é" * 10_000] * 400)._contents[:2]
+    findings["slices"], findings["classes"] = findings["slices"][:1] * 40, findings["classes"][:1] * 2000
+    exhibits["examples"] = exhibits["examples"][:1] * 40
+    assert len(render_page(findings, exhibits).encode()) < 10**7
+
+
+def test_percentages_never_round_to_none_or_all():
+    shares = [0, 0.0004, 0.045, 0.5, 0.996, 0.9999, 1]
+    assert list(map(percent, shares)) == ["0%", "<0.1%", "4.5%", "50%", "99.6%", ">99.9%", "100%"]
+
+
+@pytest.mark.skipif(shutil.which("chromium") is None, reason="needs chromium on PATH")
+def test_in_a_browser(marked_up, tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    plain_report().save(tmp_path / "plain")
+    marked_up.save(tmp_path / "marked")
+    slices, rank = plain_report().to_dict()["slices"], main_slice(plain_report(), LARGE_RED_BALLS)["rank"]
+    requests, complaints = [], []
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+
+        def shown(selector=".slice:visible"):
+            return [
+                int(each.get_attribute("id").removeprefix("slice-")) for each in page.locator(selector).all()
+            ]
+
+        page.goto((tmp_path / "plain" / "report.html").as_uri())
+        page.select_option("#cause", "concepts")
+        assert shown() == [found["rank"] for found in slices if found["cause"] == "concepts"]
+        page.click(f'#map [data-opens="{rank}"] text')
+        assert rank in shown(".slice[open]:visible")
+        page.fill("#slice-search", "teddy")
+        assert shown() == []
+        assert page.is_visible("#no-match")
+        page.fill("#slice-search", "RED BALL")
+        assert shown() == [found["rank"] for found in slices if found["label"] == "red ball"]
+        page.fill("#slice-search", "")
+        page.check("#confirmed-only")
+        assert shown() == [found["rank"] for found in slices if found["confirmed"]]
+        page.uncheck("#confirmed-only")
+        page.select_option("#order", "size")
+        assert [slices[each]["size"] for each in shown()] == sorted((s["size"] for s in slices), reverse=True)
+        page.click("#expand")
+        assert len(shown(".slice[open]")) == len(slices)
+        page.click("#expand")
+        assert shown(".slice[open]") == []
+        page.fill("#class-search", "blue box")
+        assert page.locator("#classes tbody tr:visible").count() == 1
+
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.goto((tmp_path / "marked" / "report.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth)")[0] == 8
+    assert [url.rsplit("/", 1)[1] for url in requests if not url.startswith("data:")] == ["report.html"] * 2
+    assert complaints == []

@@ -1,0 +1,98 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cbslice_jax as cb
+from tests.fixtures.toys import (
+    CLASSES,
+    CONCEPTS,
+    ERRORS,
+    LARGE_RED_BALLS,
+    SHINY_BLUE_BOXES,
+    audited,
+    main_slice,
+    plain_report,
+    toys,
+)
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format_1"
+NEW = toys(seed=1)
+
+
+def assert_groups_return_to_their_slices(report, assignment):
+    for rows in (LARGE_RED_BALLS, SHINY_BLUE_BOXES):
+        assert np.isin(assignment[rows], report.assignment[rows]).mean() >= 0.9
+    assert main_slice(report, LARGE_RED_BALLS) != main_slice(report, SHINY_BLUE_BOXES)
+
+
+def test_a_loaded_report_is_the_saved_one(tmp_path):
+    report = audited(ids=[f"toy {row}" for row in range(400)], images=np.zeros((400, 4, 4), np.uint8))
+    report.save(tmp_path / "first")
+    loaded = cb.load(tmp_path / "first")
+    loaded.save(tmp_path / "second")
+    assert (
+        loaded.to_dict() == report.to_dict() == json.loads((tmp_path / "first" / "slices.json").read_text())
+    )
+    for name in ("report.html", "assignments.csv"):
+        assert (tmp_path / "first" / name).read_bytes() == (tmp_path / "second" / name).read_bytes()
+    np.testing.assert_array_equal(loaded.assignment, report.assignment)
+    np.testing.assert_array_equal(loaded.assign(NEW["concept_logits"]), report.assign(NEW["concept_logits"]))
+
+
+def test_format_1_still_loads_and_assigns():
+    report = cb.load(FORMAT_1)
+    assert main_slice(report, LARGE_RED_BALLS)["cause"] == "head"
+    assert "red ball" in report.to_html()
+    assert_groups_return_to_their_slices(report, report.assign(NEW["concept_logits"]).assignment)
+
+
+def test_a_newer_format_is_refused_by_name(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "out")
+    (folder / "slices.json").write_text('{"format_version": 99}')
+    with pytest.raises(ValueError, match="format_version 99"):
+        cb.load(folder)
+
+
+def test_a_damaged_or_missing_folder_is_refused(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "out")
+    shutil.rmtree(folder / "model" / "state")
+    with pytest.raises(ValueError, match="is damaged"):
+        cb.load(folder)
+    with pytest.raises(ValueError, match="not a saved report"):
+        cb.load(tmp_path)
+
+
+@pytest.mark.parametrize("known", [(), ("labels",), ("concepts", "labels")])
+def test_new_rows_go_to_their_slices(known):
+    assignment, _ = plain_report().assign(NEW["concept_logits"], **{key: NEW[key] for key in known})
+    assert_groups_return_to_their_slices(plain_report(), assignment)
+    assert not known or (assignment[ERRORS:] == -1).all()
+
+
+def test_concepts_and_classes_are_matched_by_name():
+    expected = plain_report().assign(NEW["concept_logits"], NEW["concepts"], NEW["labels"])
+    logits, concepts = (np.c_[NEW[key][:, ::-1], np.ones(400)] for key in ("concept_logits", "concepts"))
+    names = {"concept_names": [*map(str.upper, CONCEPTS[::-1]), "extra"], "class_names": CLASSES[::-1]}
+    np.testing.assert_array_equal(
+        plain_report().assign(logits, concepts, 3 - NEW["labels"], **names), expected
+    )
+    with pytest.raises(ValueError, match="lacks 1 of the 6 concepts, such as 'shiny'"):
+        plain_report().assign(NEW["concept_logits"][:, :5], concept_names=CONCEPTS[:5])
+    with pytest.raises(ValueError, match="found on 6 concepts"):
+        plain_report().assign(logits)
+
+
+def test_a_row_like_no_slice_gets_none():
+    assignment, confidence = plain_report().assign(np.full((1, 6), -80.0))
+    assert (assignment.tolist(), confidence.tolist()) == ([-1], [0])
+
+
+def test_a_class_that_the_audit_never_saw_gets_no_slice():
+    ids = np.array([10, 20, 30, 40])
+    numbered = {key: ids[toys()[key]] for key in ("labels", "predictions")}
+    report = audited(head=None, stand_in_inputs="hard", class_names=None, **numbered)
+    assignment, _ = report.assign(NEW["concept_logits"][:2], labels=[40, 50])
+    assert assignment.tolist() == [main_slice(report, LARGE_RED_BALLS)["rank"], -1]
