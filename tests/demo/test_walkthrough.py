@@ -9,7 +9,8 @@ from cbslice_jax.demo.mnist_sum import MnistSum, packaged_splits
 from cbslice_jax.demo.walkthrough import compare
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(5))
 def test_each_planted_group_is_the_majority_of_a_top_ten_slice(seed, tmp_path, capsys):
     demo.run(tmp_path / "out", seed)
     printed = capsys.readouterr().out

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import optax
@@ -10,6 +12,7 @@ from cbslice_jax.models import CBM, MLP, ConceptEmbeddingModel, encode, train
 
 KEY = jax.random.key(0)
 ADAM = optax.adam(0.02)
+QUICK_COMPILE = {"xla_backend_optimization_level": 0}
 
 
 def build(kind, **options):
@@ -24,7 +27,7 @@ def build(kind, **options):
     ("kind", "hidden", "scheme"),
     [
         ("logits", 8, "sequential"),
-        ("probs", None, "independent"),
+        pytest.param("probs", None, "independent", marks=pytest.mark.slow),
         ("hard", None, "joint"),
         ("embeddings", None, "joint"),
     ],
@@ -38,7 +41,7 @@ def test_trained_model_goes_through_discover_under_jit(task, kind, hidden, schem
     encoded = encode(model.encoder, task.inputs)
     logits, context = encoded if kind == "embeddings" else (encoded, None)
 
-    @jax.jit
+    @partial(jax.jit, compiler_options=QUICK_COMPILE)
     def find(head, logits, context):
         config = cb.Config.paper(num_slices=3, epochs=5)
         return cb.discover(KEY, head, logits, task.concepts, task.labels, context=context, config=config)
