@@ -14,10 +14,6 @@ from jaxtyping import PyTree
 TRAINING_FLAGS = {"train": False, "training": False, "is_training": False, "deterministic": True}
 
 
-def _static() -> Any:
-    return dataclasses.field(metadata={"static": True})
-
-
 def _is_module(value: Any, api: str) -> bool:
     # Nothing is a Flax module unless the user has imported Flax, so there is no need to.
     package = sys.modules.get(f"flax.{api}")
@@ -40,7 +36,7 @@ class NnxCall:
     """A method of an NNX module. The module is held by reference, so its updates are seen."""
 
     module: Any
-    method: Callable[..., Any] = _static()
+    method: Callable[..., Any] = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
         from flax import nnx
@@ -56,8 +52,8 @@ class LinenCall:
     """A method of a Linen module, with its variables."""
 
     variables: PyTree
-    module: Any = _static()
-    method: str = _static()
+    module: Any = dataclasses.field(metadata={"static": True})
+    method: str = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
         from flax import linen
@@ -92,7 +88,7 @@ class PytreeCall:
 class PlainCall:
     """A function whose weights, if it has any, are hidden in its closure."""
 
-    function: Callable[..., Any] = _static()
+    function: Callable[..., Any] = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)
@@ -110,7 +106,7 @@ class _Program:
 @dataclasses.dataclass(frozen=True)
 class _TracedCall:
     constants: list[Any]
-    program: _Program = _static()
+    program: _Program = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
         results = jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *jax.tree.leaves(args))

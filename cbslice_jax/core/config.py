@@ -49,7 +49,7 @@ class Config:
     warm_start: bool = True
     seed_with_rules: bool = True
     restarts: int = 2
-    em_steps: int = 12
+    em_steps: int = 10
     model: Literal["mixture", "linear"] = "mixture"
     auxiliary: tuple[Auxiliary, ...] = ("true", "predicted", "label", "prediction")
     aux_weight: float = 10.0

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from cbslice_jax.core.blocks import map_rows, rows_per_block, take
 from cbslice_jax.core.config import Config
-from cbslice_jax.core.fit import fit
+from cbslice_jax.core.fit import fit, usual_logits
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.interventions import num_classes, prepare
 from cbslice_jax.core.keywords import Keywords
@@ -18,7 +18,9 @@ from cbslice_jax.core.losses import Losses
 from cbslice_jax.core.mixture import Mixture
 from cbslice_jax.core.numerics import IMPOSSIBLE, finite, full_precision
 from cbslice_jax.core.rows import Rows, Status, positions, sample_errors
-from cbslice_jax.core.rules import Conditions, Rules, describe, failing_rules, pack
+from cbslice_jax.core.rule_search import Conditions, describe, pack
+from cbslice_jax.core.rules import Rules
+from cbslice_jax.core.seeds import Seeds, find_seeds
 from cbslice_jax.core.selection import Selection, select_concepts
 from cbslice_jax.core.shapes import check_shape
 from cbslice_jax.core.sharding import Devices, per_device
@@ -210,11 +212,14 @@ def _steps(
     selection = select_concepts(head, sample, classes, config)
 
     conditions = Conditions.of(rows, classes, devices)
-    seeds, evidence = Rules.none(slices), jnp.zeros(slices, jnp.float32)
+    seeds = Seeds.none(slices)
     if config.warm_start and config.seed_with_rules:
         limit = config.num_slices or max(1, 3 * slices // 4)
-        seeds, evidence = failing_rules(conditions, pack(is_error), pack(usable), slices, limit)
-    slicer, losses, diverged = fit(fit_key, sample, selection, seeds, config, optimizer)
+        seeds = find_seeds(
+            conditions, pack(is_error), pack(usable), sample, classes, capacity=slices, limit=limit
+        )
+    usual = usual_logits(devices, rows, usable, selection) if config.warm_start else None
+    slicer, losses, diverged = fit(fit_key, sample, selection, usual, seeds, config, optimizer)
 
     verdicts, totals = summarise(devices, slicer, head.extremes, rows, errors, num_errors)
     size = totals.classes[0].sum(-1, dtype=jnp.int32)
@@ -223,18 +228,17 @@ def _steps(
     keywords = keywords._replace(
         concept=jnp.where(keywords.concept >= 0, selection.concepts[keywords.concept], -1)
     )
-    described = describe(conditions, verdicts.slice, pack(usable), active & seeds.is_empty)
-    rules = jax.tree.map(lambda own, seed: jnp.where(seeds.is_empty, own.T, seed.T).T, described, seeds)
+    is_seeded = ~seeds.rules.is_empty
+    described = describe(conditions, verdicts.slice, pack(usable), active & ~is_seeded)
+    rules = jax.tree.map(lambda seed, own: jnp.where(is_seeded, seed.T, own.T).T, seeds.rules, described)
     farthest = devices.largest(jax.ops.segment_max(verdicts.distance, verdicts.slice, slices))
 
     informativeness = totals.coherence.informativeness()
-    merit = informativeness + (evidence if config.rank_by == "evidence" else 0)
+    merit = jnp.where(is_seeded & (config.rank_by == "evidence"), 1 + jnp.exp(seeds.merit), informativeness)
     order = jax.lax.top_k(jnp.where(active, merit, -1), slices)[1]
     rank = (order[None] == jnp.arange(slices)[:, None]).argmax(1).astype(jnp.int32)
     mixture = slicer.mixture._replace(log_weights=jnp.where(active, slicer.mixture.log_weights, IMPOSSIBLE))
-    reach = 1.5 * jnp.maximum(farthest, 2)
-    mixture, log_rates, seeds, reach = take((mixture, slicer.log_rates, seeds, reach), order)
-    slicer = slicer._replace(mixture=mixture, log_rates=log_rates, seeds=seeds, reach=reach)
+    slicer = slicer._replace(mixture=mixture, reach=1.5 * jnp.maximum(farthest, 2)).reordered(order)
 
     assigned = verdicts.slice >= 0
     status |= Status.NO_ERRORS.value * (sample.count == 0) | Status.DIVERGED.value * diverged
@@ -245,7 +249,7 @@ def _steps(
         rows.predictions,
     ), (
         status,
-        *take((active, size, informativeness, evidence, label, prediction, keywords, rules), order),
+        *take((active, size, informativeness, seeds.evidence, label, prediction, keywords, rules), order),
         slicer,
         Diagnostics(losses, devices.total(num_errors), sample.count),
     )

@@ -1,86 +1,149 @@
 """Step 2: forms slices from a sample of errors."""
 
 import functools
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from cbslice_jax.core import em
+from cbslice_jax.core.blocks import take
 from cbslice_jax.core.config import Config
+from cbslice_jax.core.em import moments
 from cbslice_jax.core.losses import Losses
 from cbslice_jax.core.mixture import Mixture
-from cbslice_jax.core.numerics import IMPOSSIBLE
-from cbslice_jax.core.rows import Sample
-from cbslice_jax.core.rules import Rules
+from cbslice_jax.core.numerics import IMPOSSIBLE, ratio
+from cbslice_jax.core.rows import Rows, Sample
+from cbslice_jax.core.seeds import Seeds
 from cbslice_jax.core.selection import Selection
-from cbslice_jax.core.slicer import Slicer, narrow, tag_families, tags
-from cbslice_jax.core.training import Parameters, train
-from cbslice_jax.core.warm_start import candidate_sizes, warm_start
+from cbslice_jax.core.sharding import Devices
+from cbslice_jax.core.slicer import Slicer, annotation_states, log_prior, narrow
+from cbslice_jax.core.training import Examples, Parameters, train
+from cbslice_jax.core.warm_start import assigning_model, warm_start
 
-LOGIT_WEIGHT = 0.3
+MIN_SCALE = 1e-2
+
+
+def usual_logits(
+    devices: Devices, rows: Rows, usable: Bool[Array, " rows"], selection: Selection
+) -> Float[Array, "3 selected"]:
+    """Each concept's mean logit over the rows in each of the `annotation_states`."""
+    logits, concepts, _, _ = jax.vmap(narrow, (0, None))(rows, selection)
+    states = jnp.where(usable[None, :, None], annotation_states(concepts), 0)
+    sums, counts = devices.total(((states * jnp.nan_to_num(logits)[None]).sum(1), states.sum(1)))
+    return jnp.where(counts > 0, ratio(sums, counts), ratio(sums.sum(0), counts.sum(0))[None])
+
+
+class Scale(NamedTuple):
+    """The mean and standard deviation of each concept's values."""
+
+    centre: Float[Array, "1 concepts"]
+    deviation: Float[Array, "1 concepts"]
+
+    @classmethod
+    def standardise(
+        cls,
+        values: Float[Array, "rows concepts"],
+        is_real: Bool[Array, " rows"],
+        active: Bool[Array, " concepts"],
+    ) -> tuple[Float[Array, "rows concepts"], Self]:
+        weights = ratio(is_real.astype(values.dtype), is_real.sum(dtype=values.dtype))[None]
+        centre = weights @ values
+        centred = jnp.where(is_real[:, None], values - centre, 0)
+        deviation = jnp.where(active[None], jnp.maximum(jnp.sqrt(weights @ centred**2), MIN_SCALE), 1)
+        return centred / deviation, cls(centre, deviation)
+
+    def restore(self, mixture: Mixture) -> Mixture:
+        """A mixture over standardised values, in the original units."""
+        return Mixture(
+            mixture.log_weights,
+            self.centre + self.deviation * mixture.means,
+            self.deviation**2 * mixture.variances,
+        )
 
 
 def fit(
     key: PRNGKeyArray,
     sample: Sample,
     selection: Selection,
-    seeds: Rules,
+    usual: Float[Array, "3 selected"] | None,
+    seeds: Seeds,
     config: Config,
     optimizer: optax.GradientTransformation | None,
 ) -> tuple[Slicer, Losses, Bool[Array, ""]]:
-    """Returns the slicer, the losses by epoch, and whether the optimiser diverged."""
+    """Returns the slicer, the losses by epoch, and whether the optimiser diverged.
+
+    Args:
+      usual: the `usual_logits` for a warm start; `None` for the published one.
+    """
     start_key, train_key = jax.random.split(key)
     rows = jax.vmap(narrow, (0, None))(sample.rows, selection)
     classes, width, dtype = len(selection.class_ectp), len(selection.concepts), rows.logits.dtype
-    capacity = config.slice_capacity
-
-    if config.warm_start:
-        is_real, count = sample.is_real[:, None], jnp.maximum(sample.count, 1)
-        centre = rows.logits.sum(0, keepdims=True, where=is_real) / count
-        scale = jnp.sqrt(((rows.logits - centre) ** 2).sum(0, keepdims=True, where=is_real) / count)
-        scale = jnp.where(selection.active[None], jnp.maximum(scale, 1e-2), 1)
-        logits = jnp.where(is_real, (rows.logits - centre) / scale, 0)
-        model = em.Model(
-            tag_families(width, classes), LOGIT_WEIGHT, prior_rows=2.0, prior_variance=0.5, min_variance=0.02
-        )
-        meets = jax.vmap(seeds.judge)(sample.rows.concepts, sample.rows.labels)[0]
-        sizes = candidate_sizes(config)
-        joint = warm_start(
-            jax.random.uniform(start_key, (len(sizes), max(sizes)), dtype),
-            model,
-            em.features(logits, jax.vmap(tags, (0, None))(rows, classes)),
-            jnp.where(meets.any(1), meets.argmax(1), -1),
-            (~seeds.is_empty).sum(),
-            sample.count,
-            config,
-        )
-        parameters = Parameters.from_joint(*joint, classes, config)
-        in_use = joint.mixture.log_weights > IMPOSSIBLE
-        temper = min(1.0, 8 / width)
-        logit_weight, log_rates = LOGIT_WEIGHT * temper, joint.log_rates * temper
-    else:
-        centre, scale, logits = 0.0, 1.0, rows.logits
-        parameters = Parameters.at_random(start_key, rows, sample.count, classes, config)
-        in_use = jnp.full(capacity, sample.count > 0)
-        logit_weight, log_rates = 1.0, jnp.zeros((capacity, 4 * width + 2 * classes), dtype)
-
-    to_mixture = functools.partial(
-        Parameters.mixture, config=config, slices=in_use, concepts=selection.active
-    )
     targets = {
         "true": rows.concepts,
         "predicted": jnp.where(selection.active[None], rows.logits > 0, jnp.nan),
         "label": jax.nn.one_hot(rows.labels, classes),
         "prediction": jax.nn.one_hot(rows.predictions, classes),
     }
-    parameters, history, diverged = train(
-        train_key, parameters, to_mixture, logits, targets, sample.count, config, optimizer
+    targets = {name: targets[name].astype(dtype) for name in config.auxiliary}
+
+    def optimise(
+        start: Parameters, in_use: Bool[Array, " slices"], examples: Examples
+    ) -> tuple[Mixture, Losses, Bool[Array, ""]]:
+        to_mixture = functools.partial(
+            Parameters.mixture, config=config, slices=in_use, concepts=selection.active
+        )
+        parameters, history, diverged = train(
+            train_key, start, to_mixture, examples, sample.count, config, optimizer
+        )
+        return to_mixture(parameters), history, diverged & (sample.count > 0)
+
+    if usual is None:
+        start = Parameters.at_random(start_key, rows, sample.count, classes, config)
+        in_use = jnp.full(config.slice_capacity, sample.count > 0)
+        mixture, history, diverged = optimise(start, in_use, Examples(rows.logits, targets))
+        residuals, usual, logit_weight = mixture, jnp.zeros((3, width), dtype), 1.0
+    else:
+        model = assigning_model(width)
+        expected = (annotation_states(rows.concepts) * usual[:, None]).sum(0)
+        (logits, raw_logits), scales = jax.vmap(Scale.standardise, (0, None, None))(
+            jnp.stack([rows.logits - expected, rows.logits]), sample.is_real, selection.active
+        )
+        scale, raw_scale = take(scales, 0), take(scales, 1)
+        prior = jax.vmap(log_prior, (None, None, 0))(seeds.rules, seeds.share, sample.rows)
+        warm = model.maximise(
+            warm_start(start_key, logits, prior, ~seeds.rules.is_empty, sample.count, config)
+        )
+        posterior = (
+            jax.nn.softmax(moments(logits) @ model.coefficients(warm).T + prior) * sample.is_real[:, None]
+        )
+        start = Parameters.from_mixture(warm, posterior, targets)
+        trained, history, diverged = optimise(
+            start, warm.log_weights > IMPOSSIBLE, Examples(logits, targets, prior)
+        )
+        residuals, logit_weight = scale.restore(trained), model.logit_weight
+
+        # Over raw logits, each slice differs from its residual form as it did before training.
+        warm, raw = scale.restore(warm), raw_scale.restore(model.maximise(posterior.T @ moments(raw_logits)))
+        mixture = Mixture(
+            trained.log_weights,
+            residuals.means + raw.means - warm.means,
+            residuals.variances * raw.variances / warm.variances,
+        )
+
+    reach = jnp.zeros(config.slice_capacity, dtype)
+    return (
+        Slicer(
+            selection,
+            mixture,
+            residuals,
+            usual,
+            jnp.asarray(logit_weight, dtype),
+            seeds.rules,
+            seeds.share,
+            reach,
+        ),
+        history,
+        diverged,
     )
-    log_weights, means, variances = to_mixture(parameters)
-    mixture = Mixture(log_weights, centre + scale * means, scale**2 * variances)
-    slicer = Slicer(
-        selection, mixture, jnp.asarray(logit_weight, dtype), log_rates, seeds, jnp.zeros(capacity, dtype)
-    )
-    return slicer, history, diverged & (sample.count > 0)

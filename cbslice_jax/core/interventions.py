@@ -74,6 +74,24 @@ def _ectp(
     return per_device(on_device, head, (concept_logits, context))[0]
 
 
+def slice_change(
+    mixture: Mixture,
+    scores: Float[Array, " slices"],
+    logits: Float[Array, " concepts"],
+    off: Float[Array, "#concepts"],
+    on: Float[Array, "#concepts"],
+    logit_weight: Float[Array, ""] | float = 1.0,
+) -> Float[Array, " concepts"]:
+    """One row's ECSA, where the posterior's `scores` hold `logit_weight` times the mixture's log-density."""
+    before = jax.nn.log_softmax(scores)
+    return expected_change(
+        lambda values: kl(before[None] + logit_weight * mixture.shifts(logits, values), before),
+        logits,
+        off,
+        on,
+    )
+
+
 @jax.jit
 def ecsa(
     mixture: Mixture,
@@ -95,10 +113,7 @@ def ecsa(
         mixture, off, on = shared
 
         def change(logits: Float[Array, " concepts"]) -> Float[Array, " concepts"]:
-            before = jax.nn.log_softmax(mixture.log_joint(logits))
-            return expected_change(
-                lambda values: kl(before[None] + mixture.shifts(logits, values), before), logits, off, on
-            )
+            return slice_change(mixture, mixture.log_joint(logits), logits, off, on)
 
         return map_rows(
             lambda logits: change(finite(logits)), rows, block=rows_per_block(mixture.means.size)

@@ -49,6 +49,7 @@ def loss(
     *,
     aux_weight: float = 10.0,
     mask: Bool[Array, " rows"] | None = None,
+    log_prior: Float[Array, "rows slices"] | None = None,
 ) -> Losses:
     """The CB-SLICE loss. Gradients reach the mixture through the posterior that the heads read.
 
@@ -60,12 +61,13 @@ def loss(
         is `concept_logits > 0`, and "label" and "prediction" are one-hot classes.
       aux_weight: λ.
       mask: which rows count.
+      log_prior: added to each row's log-probability of each slice, for what else is known of it.
     """
 
     def row_losses(
-        logits: Float[Array, " concepts"], targets: Mapping[str, Array]
+        logits: Float[Array, " concepts"], targets: Mapping[str, Array], log_prior: Array | None
     ) -> tuple[Array, dict[str, Array]]:
-        log_joint = mixture.log_joint(logits)
+        log_joint = mixture.log_joint(logits) + (0 if log_prior is None else log_prior)
         log_likelihood = jax.nn.logsumexp(log_joint)
         posterior = jnp.exp(log_joint - log_likelihood)
         return -log_likelihood, {
@@ -76,6 +78,6 @@ def loss(
     logits = as_float(concept_logits)
     counted = jnp.ones(len(logits), bool) if mask is None else mask
     weights = ratio(counted.astype(logits.dtype), counted.sum(dtype=logits.dtype))
-    per_row = jax.vmap(row_losses)(jnp.where(counted[:, None], logits, 0), targets)
+    per_row = jax.vmap(row_losses)(jnp.where(counted[:, None], logits, 0), targets, log_prior)
     gmm, auxiliary = jax.tree.map(lambda terms: (weights * terms).sum(), per_row)
     return Losses(gmm + aux_weight * sum(auxiliary.values()), gmm, auxiliary)

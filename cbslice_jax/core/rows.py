@@ -60,6 +60,14 @@ def positions(chosen: Bool[Array, " rows"]) -> Int[Array, " rows"]:
     return jnp.full(length, length, jnp.int32).at[place].set(jnp.arange(length, dtype=jnp.int32), mode="drop")
 
 
+def spread_over(chosen: Bool[Array, " rows"], wanted: int) -> Int[Array, " wanted"]:
+    """The indices of evenly spaced chosen rows, with repeats if there are too few."""
+    ordinals = (jnp.arange(wanted, dtype=jnp.float32) * (chosen.sum(dtype=jnp.float32) / wanted)).astype(
+        jnp.int32
+    )
+    return take(positions(chosen), ordinals)
+
+
 def sample_errors(
     devices: Devices,
     jitter: Float[Array, " capacity"],

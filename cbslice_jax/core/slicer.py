@@ -1,13 +1,13 @@
 """The fitted slices as a function: the posterior that assigns a row."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from cbslice_jax.core.blocks import map_rows, rows_per_block
-from cbslice_jax.core.divergence import expected_change, kl
+from cbslice_jax.core.blocks import map_rows, rows_per_block, take
+from cbslice_jax.core.interventions import slice_change
 from cbslice_jax.core.mixture import Mixture
 from cbslice_jax.core.numerics import IMPOSSIBLE, as_float, finite, full_precision
 from cbslice_jax.core.rows import Rows
@@ -16,22 +16,8 @@ from cbslice_jax.core.selection import Selection
 from cbslice_jax.core.shapes import check_classes, check_logits, check_shape
 from cbslice_jax.core.sharding import per_device
 
-RULE_PENALTY = 16.0
-"""The log-odds that a slice loses where the rules say that the row belongs elsewhere."""
-
-
-def tags(row: Rows, classes: int) -> Float[Array, " tags"]:
-    """A row's one-hot facts: concepts predicted present and absent, annotated so, and its classes."""
-    predicted = row.logits > 0
-    annotated = jnp.nan_to_num(jnp.stack([row.concepts, 1 - row.concepts])).ravel()
-    one_hot = (jnp.arange(classes) == index for index in (row.labels, row.predictions))
-    return jnp.concatenate([predicted, ~predicted, annotated, *one_hot], dtype=row.logits.dtype)
-
-
-def tag_families(concepts: int, classes: int) -> tuple[int, ...]:
-    """Numbers the `tags` so that those which exclude one another share a number."""
-    predicted, annotated = tuple(range(concepts)), tuple(range(concepts, 2 * concepts))
-    return 2 * predicted + 2 * annotated + (-1,) * classes + (-2,) * classes
+RULE_PENALTY = 30.0
+"""The log-odds that a slice loses for a row that breaks its rule."""
 
 
 def narrow(row: Rows, selection: Selection) -> Rows:
@@ -39,6 +25,21 @@ def narrow(row: Rows, selection: Selection) -> Rows:
     return row._replace(
         logits=jnp.where(selection.active, finite(row.logits[selection.concepts]), 0),
         concepts=jnp.where(selection.active, row.concepts[selection.concepts], jnp.nan),
+    )
+
+
+def annotation_states(concepts: Float[Array, "*shape"]) -> Float[Array, "3 *shape"]:
+    """How far each concept is annotated as present, as absent, or not at all."""
+    return jnp.stack(
+        [jnp.nan_to_num(concepts), jnp.nan_to_num(1 - concepts), jnp.isnan(concepts)], dtype=concepts.dtype
+    )
+
+
+def log_prior(rules: Rules, share: Float[Array, " slices"], row: Rows) -> Float[Array, " slices"]:
+    """log p(annotations, label | slice) − log p(annotations, label), if a slice draws from its rule's rows."""
+    meets, may_meet = rules.judge(row.concepts, row.labels)
+    return jnp.where(meets, -jnp.log(jnp.maximum(share, 1e-12)), -RULE_PENALTY * ~may_meet).astype(
+        row.logits.dtype
     )
 
 
@@ -53,54 +54,57 @@ class Verdict(NamedTuple):
 class Slicer(NamedTuple):
     """Everything that `assign` needs. A slice's score for a row is
 
-        log weight + logit_weight · log N(h) + tags · log_rates − RULE_PENALTY · [rules disagree]
+        log weight + `log_prior` + logit_weight · log N(h − usual logits for the row's annotations)
 
-    With `Config.paper()`, only the first two terms are in use, and `logit_weight` is 1.
+    With `Config.paper()` the prior and the usual logits are 0 and `logit_weight` is 1, which leaves
+    the posterior of `mixture`.
 
     Attributes:
-      selection: the concepts that the mixture covers.
-      mixture: the slices, over those concepts' raw logits. Unused slices have log-weight −10³⁰.
-      log_rates: each slice's weighted log-probability of each of the `tags`.
-      seeds: the rule that each slice grew from; empty for a slice found by EM.
+      selection: the concepts that the mixtures cover.
+      mixture: the slices over raw logits, for rows without annotations. Unused slices have
+        log-weight −10³⁰.
+      residuals: the slices over logits less their usual values.
+      usual: each concept's mean logit in each of the `annotation_states`.
+      rules: the rule that each slice grew from; empty for a slice found by EM.
+      share: that rule's share of all rows.
       reach: a row that is farther than this from its likeliest slice belongs to none.
     """
 
     selection: Selection
     mixture: Mixture
+    residuals: Mixture
+    usual: Float[Array, "3 selected"]
     logit_weight: Float[Array, ""]
-    log_rates: Float[Array, "slices tags"]
-    seeds: Rules
+    rules: Rules
+    share: Float[Array, " slices"]
     reach: Float[Array, " slices"]
 
-    def admits(self, row: Rows) -> Bool[Array, " slices"]:
-        """The slices whose rule the row may meet; those without a rule, if it meets none."""
-        meets, may_meet = self.seeds.judge(row.concepts, row.labels)
-        return jnp.where(meets.any(), jnp.arange(len(meets)) == meets.argmax(), may_meet) & (
-            self.mixture.log_weights > IMPOSSIBLE
+    def given(self, row: Rows) -> Mixture:
+        """The slices over raw logits, given one row's annotations and label."""
+        usual = (annotation_states(narrow(row, self.selection).concepts) * self.usual).sum(0)
+        is_blank = jnp.isnan(row.concepts).all()
+        return Mixture(
+            self.mixture.log_weights + log_prior(self.rules, self.share, row),
+            jnp.where(is_blank, self.mixture.means, self.residuals.means + usual[None]),
+            jnp.where(is_blank, self.mixture.variances, self.residuals.variances),
         )
 
     def scores(self, row: Rows) -> Float[Array, " slices"]:
         """One row's unnormalised log-posterior."""
-        narrowed = narrow(row, self.selection)
-        log_density = self.mixture.log_densities(narrowed.logits).sum(-1)
-        log_tags = self.log_rates @ tags(narrowed, len(self.selection.class_ectp))
-        return (
-            self.mixture.log_weights
-            + self.logit_weight * log_density
-            + log_tags
-            - RULE_PENALTY * ~self.admits(row)
-        )
+        mixture = self.given(row)
+        return mixture.log_weights + self.logit_weight * mixture.log_densities(
+            narrow(row, self.selection).logits
+        ).sum(-1)
 
     def verdict(self, row: Rows, scores: Float[Array, " slices"]) -> Verdict:
-        best = scores.argmax().astype(jnp.int32)
+        best, mixture = scores.argmax().astype(jnp.int32), self.given(row)
         others = jax.nn.logsumexp(jnp.where(jnp.arange(len(scores)) == best, IMPOSSIBLE, scores))
-        squares = (
-            narrow(row, self.selection).logits - self.mixture.means[best]
-        ) ** 2 / self.mixture.variances[best]
+        squares = (narrow(row, self.selection).logits - mixture.means[best]) ** 2 / mixture.variances[best]
         distance = squares.sum() / self.selection.active.sum()
         # A lone slice has no rival, so its most typical members count as the surest.
         log_odds = jnp.where(others > IMPOSSIBLE / 2, scores.max() - others, -distance)
-        return Verdict(jnp.where(self.admits(row).any(), best, -1), log_odds, distance)
+        is_admitted = self.rules.judge(row.concepts, row.labels)[1] & (scores > IMPOSSIBLE / 2)
+        return Verdict(jnp.where(is_admitted[best], best, -1), log_odds, distance)
 
     def ecsa(
         self,
@@ -109,18 +113,15 @@ class Slicer(NamedTuple):
         off: Float[Array, " selected"],
         on: Float[Array, " selected"],
     ) -> Float[Array, " selected"]:
-        """ECSA over the posterior that assigns, with the row's annotations and classes held fixed."""
-        logits, before = narrow(row, self.selection).logits, jax.nn.log_softmax(scores)
-        present, absent, _ = jnp.split(self.log_rates.T, [len(logits), 2 * len(logits)])
+        """ECSA over the posterior that assigns, with the row's annotations and label held fixed."""
+        return slice_change(
+            self.given(row), scores, narrow(row, self.selection).logits, off, on, self.logit_weight
+        )
 
-        def divergence(values: Float[Array, " selected"]) -> Float[Array, " selected"]:
-            flip = (values > 0).astype(logits.dtype) - (logits > 0)
-            shifts = self.logit_weight * self.mixture.shifts(logits, values) + flip[:, None] * (
-                present - absent
-            )
-            return kl(before[None] + shifts, before)
-
-        return expected_change(divergence, logits, off, on)
+    def reordered(self, order: Int[Array, " slices"]) -> Self:
+        """The same slices in another order."""
+        names = ("mixture", "residuals", "rules", "share", "reach")
+        return self._replace(**{name: take(getattr(self, name), order) for name in names})
 
 
 def as_rows(

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from cbslice_jax.core.blocks import take
 from cbslice_jax.core.config import Config
-from cbslice_jax.core.losses import AuxiliaryHead, Losses, loss
+from cbslice_jax.core.losses import CATEGORICAL, AuxiliaryHead, Losses, loss
 from cbslice_jax.core.mixture import Mixture
 from cbslice_jax.core.numerics import IMPOSSIBLE
 from cbslice_jax.core.rows import Rows
@@ -22,6 +22,14 @@ FLOOR = 1e-4
 """The published floor of variances and mixture weights."""
 UNUSED_VARIANCE = 1 / (2 * math.pi)
 """At this variance, an unused concept's log-density is exactly zero."""
+
+
+class Examples(NamedTuple):
+    """The per-row arguments of `loss`."""
+
+    logits: Float[Array, "rows concepts"]
+    targets: dict[str, Float[Array, "rows _"]]
+    log_prior: Float[Array, "rows slices"] | None = None
 
 
 class Parameters(NamedTuple):
@@ -55,18 +63,20 @@ class Parameters(NamedTuple):
         )
 
     @classmethod
-    def from_joint(
-        cls, mixture: Mixture, log_rates: Float[Array, "slices tags"], classes: int, config: Config
+    def from_mixture(
+        cls,
+        mixture: Mixture,
+        posterior: Float[Array, "rows slices"],
+        targets: dict[str, Float[Array, "rows _"]],
     ) -> Self:
-        """A joint mixture's tag rates are the rows of the auxiliary heads."""
-        width = mixture.means.shape[1]
-        on, off, present, absent, label, prediction = jnp.split(
-            log_rates, [*range(width, 5 * width, width), 4 * width + classes], 1
-        )
-        weights = {"predicted": on - off, "true": present - absent, "label": label, "prediction": prediction}
-        heads = {
-            name: AuxiliaryHead(weights[name], jnp.zeros_like(weights[name][0])) for name in config.auxiliary
-        }
+        """Starts each auxiliary head at the log-odds of its targets in each slice."""
+
+        def head(name: str, targets: Float[Array, "rows outputs"]) -> AuxiliaryHead:
+            hits, misses = (posterior.T @ jnp.nan_to_num(values) + 0.5 for values in (targets, 1 - targets))
+            weight = jnp.log(hits if name in CATEGORICAL else hits / misses)
+            return AuxiliaryHead(weight, jnp.zeros_like(weight[0]))
+
+        heads = {name: head(name, values) for name, values in targets.items()}
         return cls(jnp.maximum(mixture.log_weights, -30), mixture.means, jnp.log(mixture.variances), heads)
 
     @classmethod
@@ -131,8 +141,7 @@ def train(
     key: PRNGKeyArray,
     parameters: Parameters,
     to_mixture: Callable[[Parameters], Mixture],
-    logits: Float[Array, "rows concepts"],
-    targets: dict[str, Float[Array, "rows _"]],
+    examples: Examples,
     count: Int[Array, ""],
     config: Config,
     optimizer: optax.GradientTransformation | None,
@@ -149,11 +158,17 @@ def train(
     flat, unravel = ravel_pytree(parameters)
 
     def objective(
-        flat: Array, batch: tuple[Array, dict[str, Array]], mask: Bool[Array, " batch"]
+        flat: Array, batch: Examples, mask: Bool[Array, " batch"]
     ) -> tuple[Float[Array, ""], Losses]:
         parameters = unravel(flat)
         losses = loss(
-            to_mixture(parameters), parameters.heads, *batch, aux_weight=config.aux_weight, mask=mask
+            to_mixture(parameters),
+            parameters.heads,
+            batch.logits,
+            batch.targets,
+            log_prior=batch.log_prior,
+            aux_weight=config.aux_weight,
+            mask=mask,
         )
         if config.model == "linear":
             losses = Losses(
@@ -169,7 +184,7 @@ def train(
         if random_batches:
             order = (jax.random.uniform(key, (random_batches * size,), jnp.float32) * count).astype(jnp.int32)
         else:
-            order = _shuffle(key, count, len(logits))
+            order = _shuffle(key, count, len(examples.logits))
 
         def step(
             index: Int[Array, ""], carry: tuple[Array, optax.OptState, Losses]
@@ -177,7 +192,7 @@ def train(
             flat, state, means = carry
             places = index * size + jnp.arange(size)
             batch, mask = (
-                take((logits, targets), take(order, places)),
+                take(examples, take(order, places)),
                 places < (len(order) if random_batches else count),
             )
             (value, losses), grad = jax.value_and_grad(objective, has_aux=True)(flat, batch, mask)

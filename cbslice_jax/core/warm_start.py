@@ -1,35 +1,31 @@
-"""The default start of step 2: slices for the failing rules, and EM for the errors that they leave."""
+"""The default start of step 2: a slice for each seed, and EM for the errors that the seeds leave."""
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from cbslice_jax.core import em
 from cbslice_jax.core.blocks import take
 from cbslice_jax.core.config import Config
+from cbslice_jax.core.em import Model, moments
 from cbslice_jax.core.numerics import IMPOSSIBLE
 from cbslice_jax.core.rows import positions
 
-SIZES = (1, 2, 4, 8, 12)
+MODEL = Model(logit_weight=0.7, prior_rows=2.0, prior_variance=0.5, min_variance=0.02)
+"""For standardised logits."""
+SIZES = (1, 2, 4, 8)
 """The numbers of slices that EM tries."""
+INDEPENDENT_CONCEPTS = 12
+"""More concepts than this count for no more in a posterior, since they are correlated."""
+JOINT_STEPS = 2
 MAX_EM_ROWS = 1024
 SEEDING_ROWS = 128
 BLOCK = 128
 
 
-def candidate_sizes(config: Config) -> tuple[int, ...]:
-    """One number of slices for each EM run."""
-    sizes = (
-        [config.num_slices] if config.num_slices else sorted({min(size, config.max_slices) for size in SIZES})
-    )
-    return tuple(sizes) * config.restarts
-
-
-def spread_out(count: Int[Array, ""], wanted: int) -> Int[Array, " wanted"]:
-    """Evenly spaced indices below `count`, with repeats if there are too few."""
-    return (jnp.arange(wanted, dtype=jnp.int32) * (count / wanted)).astype(jnp.int32)
+def assigning_model(concepts: int) -> Model:
+    """`MODEL`, with the weight that the logits get against the rules."""
+    return MODEL._replace(logit_weight=MODEL.logit_weight * min(1, INDEPENDENT_CONCEPTS / concepts))
 
 
 def kmeans_plus_plus(
@@ -47,65 +43,77 @@ def kmeans_plus_plus(
 
 
 def group_by_em(
-    draws: Float[Array, "runs slices"],
-    model: em.Model,
-    features: Float[Array, "rows features"],
+    key: PRNGKeyArray,
+    logits: Float[Array, "rows concepts"],
     chosen: Bool[Array, " rows"],
     room: Int[Array, ""],
     config: Config,
-) -> Float[Array, "slices features"]:
+) -> Float[Array, "slices moments"]:
     """Fits the chosen rows with at most `room` slices, and returns the totals of the best run by BIC."""
-    capacity = min(len(features), MAX_EM_ROWS)
-    count = jnp.minimum(chosen.sum(), capacity)
-    rows = take(features, take(positions(chosen), spread_out(jnp.maximum(chosen.sum(), capacity), capacity)))
+    sizes = (
+        [config.num_slices] if config.num_slices else sorted({min(size, config.max_slices) for size in SIZES})
+    )
+    sizes *= config.restarts
+    capacity, available = min(len(logits), MAX_EM_ROWS), chosen.sum(dtype=jnp.int32)
+    count = jnp.minimum(available, capacity)
+    logits = take(
+        logits, take(positions(chosen), jnp.arange(capacity) * jnp.maximum(available, capacity) // capacity)
+    )
 
-    # Squared distance is Σ (h − h')² + Σ (t − t')²: the squares of h are left out.
-    width = (features.shape[1] - 1 - len(model.families)) // 2
-    in_distance = np.r_[
-        0, np.full(width, model.logit_weight**0.5), np.zeros(width), np.ones(len(model.families))
-    ]
-    points = take(rows, spread_out(count, SEEDING_ROWS)) * jnp.asarray(in_distance[None], rows.dtype)
-    lengths = (points**2).sum(1)
-    distances = jnp.maximum(lengths[:, None] + lengths[None] - 2 * points @ points.T, 0)
+    points = take(logits, jnp.arange(SEEDING_ROWS) * count // SEEDING_ROWS)
+    distances = ((points[:, None] - points[None]) ** 2).sum(-1)
+    draws = jax.random.uniform(key, (len(sizes), max(sizes)), logits.dtype)
     centres = points[jax.vmap(kmeans_plus_plus, (0, None))(draws, distances)]
-
-    in_use = (
-        jnp.arange(draws.shape[1])[None] < jnp.minimum(jnp.asarray(candidate_sizes(config)), room)[:, None]
-    )
-    offsets = jnp.where(in_use, -(centres**2).sum(-1), IMPOSSIBLE)
-    nearest_centre = (2 * centres * jnp.asarray(in_distance[None, None], rows.dtype)).at[..., 0].set(offsets)
-    totals, log_likelihood = em.iterate(
-        model, nearest_centre, rows, count=count, steps=config.em_steps, block=BLOCK
+    in_use = jnp.arange(max(sizes))[None] < jnp.minimum(jnp.asarray(sizes), room)[:, None]
+    offsets = jnp.where(in_use, -(centres**2).sum(-1), IMPOSSIBLE)[..., None]
+    nearest_centre = jnp.concatenate([offsets, 2 * centres, jnp.zeros_like(centres)], -1)
+    totals, log_likelihood = MODEL.iterate(
+        nearest_centre, moments(logits), count=count, steps=config.em_steps, block=BLOCK
     )
 
-    is_populated = totals[..., 0] >= 0.5
-    parameters = model.logit_weight * 2 * width + len(model.families) - len(set(model.families)) + 1
-    bic = parameters * is_populated.sum(1) * jnp.log(jnp.maximum(count, 1)) / 2 - log_likelihood
+    is_populated = totals[..., 0] >= 0.25
+    parameters = (1 + MODEL.logit_weight * 2 * logits.shape[1]) * is_populated.sum(1)
+    bic = parameters * jnp.log(jnp.maximum(count, 1)) / 2 - log_likelihood
     best = (-log_likelihood if config.num_slices else bic).argmin()
-    return jnp.where(is_populated[best, :, None] & (room > 0), totals[best], 0) * (
-        chosen.sum() / jnp.maximum(count, 1)
-    )
+    scale = (available / jnp.maximum(count, 1)).astype(totals.dtype)
+    return jnp.where(is_populated[best, :, None] & (room > 0), scale * totals[best], 0)
 
 
 def warm_start(
-    draws: Float[Array, "runs slices"],
-    model: em.Model,
-    features: Float[Array, "rows features"],
-    seed: Int[Array, " rows"],
-    num_seeds: Int[Array, ""],
+    key: PRNGKeyArray,
+    logits: Float[Array, "rows concepts"],
+    log_prior: Float[Array, "rows slices"],
+    is_seeded: Bool[Array, " slices"],
     count: Int[Array, ""],
     config: Config,
-) -> em.Joint:
-    """Fits the joint mixture.
+) -> Float[Array, "slices moments"]:
+    """Fits the first `count` rows of standardised logits, and returns each slice's totals.
 
     Args:
-      draws: uniform numbers for k-means++.
-      seed: each row's failing rule, or −1. Those rules take the first slices.
-      count: how many rows are real.
+      log_prior: positive where a row meets a slice's rule.
+      is_seeded: which slices have a rule; they come first.
     """
-    capacity = config.slice_capacity
-    is_real = jnp.arange(len(seed)) < count
-    seeded = jax.nn.one_hot(jnp.where(is_real, seed, -1), capacity, dtype=features.dtype).T @ features
-    grouped = group_by_em(draws, model, features, is_real & (seed < 0), capacity - num_seeds, config)
-    totals = seeded.at[num_seeds + jnp.arange(len(grouped))].add(grouped.astype(seeded.dtype), mode="drop")
-    return model.maximise(totals)
+    (length, slices), rows = log_prior.shape, moments(logits)
+    is_real, meets, num_seeds = jnp.arange(length) < count, log_prior > 0, is_seeded.sum()
+    seed = jnp.where(is_real & meets.any(1), meets.argmax(1), -1)
+    # Half an average row keeps a seed alive even if the sample missed all its errors.
+    average = jnp.concatenate(
+        [jnp.ones(1), jnp.zeros(logits.shape[1]), jnp.ones(logits.shape[1])], dtype=rows.dtype
+    )
+    reserve = 0.5 * is_seeded[:, None] * average[None]
+    totals = jax.nn.one_hot(seed, slices, dtype=rows.dtype).T @ rows + reserve
+    grouped = group_by_em(key, logits, is_real & (seed < 0), slices - num_seeds, config)
+    totals = totals.at[num_seeds + jnp.arange(len(grouped))].add(grouped, mode="drop")
+
+    # Errors that meet a rule by chance now move to the slices that they resemble.
+    model = assigning_model(logits.shape[1])
+    start = model.coefficients(model.maximise(totals))[None]
+    return model.iterate(
+        start,
+        rows,
+        count=count,
+        steps=JOINT_STEPS,
+        block=BLOCK,
+        log_prior=log_prior,
+        prior_totals=reserve[None],
+    )[0][0]

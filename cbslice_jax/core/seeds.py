@@ -1,0 +1,127 @@
+"""Seeds for slices: rules whose rows fail much more often than the others.
+
+This is where the correctly classified rows count. Errors alone cannot tell a group that always
+fails from one that is merely large.
+"""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from cbslice_jax.core.rows import Sample, spread_over
+from cbslice_jax.core.rule_search import EVERY_ROW, Candidate, Conditions, conditions_met
+from cbslice_jax.core.rules import MAX_CONDITIONS, Rules
+
+STARTS = 32
+SHARPNESS = 2.0
+"""A rule's merit is multiplied by its error rate to this power."""
+MIN_ODDS_RATIO, MIN_ODDS_RATIO_TO_REST = 1.5, 4.0
+"""A seed's odds of error must be this many times those of all rows, or of the rows still unclaimed."""
+PATTERN_ROWS = 64
+
+
+class Seeds(NamedTuple):
+    """The rules, with each one's share of the rows, and its `Candidate` evidence and merit."""
+
+    rules: Rules
+    share: Float[Array, " slices"]
+    evidence: Float[Array, " slices"]
+    merit: Float[Array, " slices"]
+
+    @classmethod
+    def none(cls, slices: int) -> Self:
+        return cls(Rules.none(slices), *jnp.zeros((3, slices), jnp.float32))
+
+
+def _coincidence(
+    met: Bool[Array, "errors conditions"],
+    members: Bool[Array, " errors"],
+    length: Int[Array, ""],
+    concepts: int,
+) -> tuple[Bool[Array, ""], Bool[Array, " conditions"]]:
+    """Whether a rule merely lumps together a few unrelated patterns of annotations, and the commonest.
+
+    Where whole species share their annotations, some short rule covers any two failing species.
+    """
+    rows = jnp.take(met, spread_over(members, PATTERN_ROWS), 0, mode="clip")
+    present = rows[:, 1 : 1 + concepts]
+    differences = (present[:, None] != present[None]).sum(-1, dtype=jnp.int32)
+    twins = (differences == 0).sum(1, dtype=jnp.int32)
+    commonest = twins.argmax()
+    are_few = twins.sum() * (1 + length) > PATTERN_ROWS**2
+    are_unrelated = differences[commonest].sum() >= 2 * jnp.maximum(PATTERN_ROWS - twins[commonest], 1)
+    return are_few & are_unrelated & members.any(), rows[commonest]
+
+
+class _Progress(NamedTuple):
+    found: Int[Array, ""]
+    rules: Int[Array, "slices places"]
+    figures: Float[Array, "slices 3"]
+    pool: UInt32[Array, " words"]
+    sample_pool: Bool[Array, " errors"]
+    pattern: Bool[Array, " conditions"]
+    goes_on: Bool[Array, ""]
+
+
+def find_seeds(
+    conditions: Conditions,
+    errors: UInt32[Array, " words"],
+    rows: UInt32[Array, " words"],
+    sample: Sample,
+    classes: int,
+    *,
+    capacity: int,
+    limit: int,
+) -> Seeds:
+    """Finds up to `limit` rules, each among the rows that the earlier ones leave."""
+    met = jnp.concatenate(conditions_met(sample.rows, classes), 1)
+    all_errors, all_rows = conditions.count(jnp.stack([errors, rows]))
+
+    def add_rule(state: _Progress) -> _Progress:
+        pool_errors, pool_rows = conditions.count(jnp.stack([errors & state.pool, state.pool]))
+        min_odds = jnp.minimum(
+            MIN_ODDS_RATIO * all_errors / (all_rows - all_errors + 1),
+            MIN_ODDS_RATIO_TO_REST * pool_errors / (pool_rows - pool_errors + 1),
+        )
+
+        def qualifies(rule: Candidate) -> Bool[Array, "*rules"]:
+            return (rule.evidence > 0) & (rule.hits > min_odds * (rule.size - rule.hits))
+
+        def merit(rule: Candidate) -> Float[Array, "*rules"]:
+            rate = (rule.hits + 2 * pool_errors / (pool_rows + 1) + 1e-9) / (rule.size + 2)
+            return rule.merit + SHARPNESS * jnp.log(rate)
+
+        # After a coincidence, one round looks for the rule of its commonest pattern alone.
+        is_retry = state.pattern.any()
+        focus = lax.reduce(
+            jnp.where(state.pattern[None], conditions.bits, EVERY_ROW), EVERY_ROW, lax.bitwise_and, (1,)
+        )
+        rule, result = conditions.search(
+            errors & focus, state.pool, starts=STARTS, score=lambda rule: merit(rule) + 100 * qualifies(rule)
+        )
+
+        members = state.sample_pool & met[:, rule].all(1)
+        is_coincidence, pattern = _coincidence(met, members, (rule > 0).sum(), conditions.num_concepts)
+        is_good = jnp.where(is_retry, rule.any(), qualifies(result))
+        retries = is_good & is_coincidence & ~is_retry
+        is_kept = is_good & ~retries
+        slot = ((jnp.arange(capacity) == state.found) & is_kept)[:, None]
+        figures = jnp.stack([result.size / all_rows, jnp.maximum(result.evidence, 0), merit(result)])
+        return _Progress(
+            state.found + is_kept,
+            jnp.where(slot, rule[None], state.rules),
+            jnp.where(slot, figures[None], state.figures),
+            jnp.where(is_kept, state.pool & ~conditions.rows_meeting(rule), state.pool),
+            state.sample_pool & ~(members & is_kept),
+            pattern & retries,
+            is_good & (state.found + is_kept < limit),
+        )
+
+    nothing = jnp.zeros((capacity, MAX_CONDITIONS), jnp.int32), jnp.zeros((capacity, 3), jnp.float32)
+    start = _Progress(
+        jnp.int32(0), *nothing, rows, sample.is_real, jnp.zeros(met.shape[1], bool), jnp.bool_(True)
+    )
+    end = lax.while_loop(lambda state: state.goes_on, add_rule, start)
+    return Seeds(conditions.rules(end.rules), *end.figures.T)
