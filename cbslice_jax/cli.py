@@ -41,6 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, OSError) as error:
         print(f"cbslice: {shorten(printable(str(error)), LONGEST_MESSAGE)}", file=sys.stderr)
         return BAD_INPUT
+    except MemoryError:
+        print("cbslice: the input does not fit in memory: use fewer rows.", file=sys.stderr)
+        return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     return 0
@@ -100,7 +103,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _use_compilation_cache() -> None:
     """Keeps compiled programs between runs, unless the user has set up JAX's cache in another way."""
-    if jax.config.jax_compilation_cache_dir is not None or not jax.config.jax_enable_compilation_cache:
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] is not None or not settings["jax_enable_compilation_cache"]:
         return
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cbslice-jax")
@@ -134,7 +138,9 @@ def _discover(options: argparse.Namespace) -> None:
     changes = {} if options.slices is None else {"num_slices": options.slices}
     config = Config.paper(**changes) if options.paper else Config(**changes)
     # The bits of jax.random.key(seed), without the compilation that making it would cost.
-    key = jax.random.wrap_key_data(np.array([0, options.seed], np.uint32), impl="threefry2x32")
+    key = jax.random.wrap_key_data(
+        jax.device_put(np.array([0, options.seed], np.uint32)), impl="threefry2x32"
+    )
     with ThreadPoolExecutor(1) as background:
         # What saving needs is loaded while XLA compiles.
         background.submit(lambda: (orbax(), page_template()))

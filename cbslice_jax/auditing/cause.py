@@ -59,7 +59,7 @@ def diagnose(data: Dataset, corrections: list[Correction], members: Int[np.ndarr
     rows = members[known.any(axis=1)]
     if 2 * len(rows) < len(members):
         return Diagnosis("few_annotations")
-    has_misread = misread(data.logits[rows], data.concepts[rows]).any(axis=1)
+    has_misread = misread(data.logits[rows], data.concepts[rows]).sum(axis=1) > 0
     concepts_right = float(np.mean(~has_misread))
 
     testable = _testable(data, rows)

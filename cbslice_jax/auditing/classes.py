@@ -37,7 +37,8 @@ class ClassColumn(NamedTuple):
 
     def as_numbers(self) -> Float[np.ndarray, " n"]:
         """Each row's number, or NaN throughout if these are names."""
-        return np.array(self.numbers or [np.nan] * len(self.words), float)[self.positions]
+        numbers = np.full(len(self.words), np.nan) if self.numbers is None else np.array(self.numbers, float)
+        return numbers[self.positions]
 
     def are_names_of(self, classes: Classes) -> bool:
         """Text such as "3" is a name if there is a class of that name for every value."""

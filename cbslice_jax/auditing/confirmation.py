@@ -54,7 +54,10 @@ def confirm(
     log_p = log_hypergeometric_tail(errors, rows, int(is_error.sum()), len(labels))
     log_p += log_correction(rule, 0 if concepts is None else concepts.shape[1], classes)
     p_value, coverage = math.exp(min(log_p, 0.0)), float(matches[members].mean())
-    confirmed = p_value <= SIGNIFICANCE and coverage >= MIN_COVERAGE
+    # A broad rule may owe its excess to other slices' errors, so it must also stand out without them.
+    own = int(matches[members].sum())
+    stands_out = own > is_error.mean() * (own + rows - errors)
+    confirmed = bool(p_value <= SIGNIFICANCE and coverage >= MIN_COVERAGE and stands_out)
     interval = wilson_interval(errors, rows)
     return Confirmation(rows, errors, coverage, errors / max(rows, 1), interval, p_value, confirmed)
 

@@ -74,7 +74,7 @@ class _Peers:
             peers = self.order[self.starts[groups[block]] + steps]
             right = ~misread(self.logits[peers], self.concepts[peers])
             medians[block] = np.where(right.mean(axis=0) >= 0.25, _median(self.logits[peers], right), np.inf)
-        applies = np.isfinite(medians).all(axis=1)[place]
+        applies = np.isfinite(medians.max(axis=1))[place]
         replace = applies[:, None] & ~np.isnan(self.concepts[rows])
         return np.where(replace, medians[place], self.logits[rows]), applies
 

@@ -13,7 +13,7 @@ from cbslice_jax.auditing.forward import head_values, pad_rows, padded_size, pre
 from cbslice_jax.core.heads import Inputs, LinearHead
 from cbslice_jax.core.numerics import full_precision
 
-HELD_OUT_SHARE = 0.2
+HELD_OUT_SHARE, MIN_HELD_OUT = 0.2, 10
 # Bounds rows × concepts × classes, and so the time of one step.
 FIT_BUDGET = 2 * 10**8
 MIN_FIT_ROWS, MAX_FIT_ROWS = 4096, 16384
@@ -60,7 +60,7 @@ def fit_stand_in(
     trials = [fit(rest, kind) for kind in ([inputs] if inputs else get_args(Inputs)[::-1])]
     best = max(trials, key=lambda head: (agreement(head, held_out), agreement(head, rest)))
     agreed, by_guessing = agreement(best, held_out), np.bincount(predictions).max() / len(predictions)
-    trusted = bool(agreed - by_guessing > MIN_SKILL * (1 - by_guessing))
+    trusted = len(held_out) >= MIN_HELD_OUT and bool(agreed - by_guessing > MIN_SKILL * (1 - by_guessing))
     return fit(rows, best.inputs), StandIn(best.inputs, agreed, len(held_out), trusted)
 
 

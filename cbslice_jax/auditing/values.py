@@ -172,7 +172,7 @@ def bound_logits(
     saturated = np.zeros(len(logits), bool)
     if max(-low, high) > LARGEST_LOGIT:
         finite = (logits >= -LARGEST_LOGIT) & (logits <= LARGEST_LOGIT)
-        saturated = ~finite.all(axis=1)
+        saturated[:] = ~finite.all(axis=1)
         low, high = float(logits.min(where=finite, initial=0)), float(logits.max(where=finite, initial=0))
     low, high = bounds or (min(low, -SATURATED_LOGIT), max(high, SATURATED_LOGIT))
     if saturated.any():

@@ -13,7 +13,7 @@ MAX_UNPACKED_BYTES = 8 * 2**30
 def check_unpacked_size(source: Path | str, size: int) -> None:
     if size > MAX_UNPACKED_BYTES:
         raise ValueError(
-            f"{source} unpacks to {size / 2**30:,.1f} GiB, past the limit of "
+            f"{source} holds {size / 2**30:,.1f} GiB unpacked, past the limit of "
             f"{MAX_UNPACKED_BYTES // 2**30} GiB. Give images as paths, or call audit from Python."
         )
 

@@ -69,7 +69,9 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
 
 def _exchange(first: Path, second: Path) -> bool:
     """Swaps two folders atomically, where the system can: `rename` cannot replace a folder with files."""
-    libc = ctypes.CDLL(None) if os.name == "posix" else None
+    if os.name != "posix":
+        return False
+    libc = ctypes.CDLL(None)
     one, other = os.fsencode(first), os.fsencode(second)
     if hasattr(libc, "renameat2"):
         return libc.renameat2(AT_FDCWD, one, AT_FDCWD, other, RENAME_EXCHANGE) == 0

@@ -27,6 +27,10 @@ PLAIN_COLUMNS = {
 CONCEPT_COLUMN = re.compile(r"(logit|prob|true)\s*:(.*)", re.IGNORECASE | re.DOTALL)
 HEADER_SEARCH_LINES = 50
 BLOCK_BYTES = 2**24
+NO_HEADER = (
+    "no header names the concepts. A table needs the columns label, prediction, "
+    "logit:NAME or prob:NAME, and true:NAME."
+)
 
 
 class Batch(NamedTuple):
@@ -76,16 +80,16 @@ def _open_parquet(path: Path) -> tuple[list[str], Iterator[Batch]]:
 def _find_header(path: Path) -> tuple[int, str, list[str]]:
     """The header's line number, separator and cells. Titles and notes above it are passed over."""
     with path.open(encoding="utf-8-sig", newline="") as stream:
-        for number, line in enumerate(itertools.islice(stream, HEADER_SEARCH_LINES), start=1):
-            splits = {sep: next(csv.reader([line], delimiter=sep, skipinitialspace=True)) for sep in ",;\t|"}
-            known = {sep: sum(map(_is_known_column, cells)) for sep, cells in splits.items()}
-            separator = max(known, key=known.__getitem__)
-            if any(CONCEPT_COLUMN.match(tidy(cell)) for cell in splits[separator]):
-                return number, separator, splits[separator]
-    raise ValueError(
-        "no header names the concepts. A table needs the columns label, prediction, "
-        "logit:NAME or prob:NAME, and true:NAME."
-    )
+        lines = list(itertools.islice(stream, HEADER_SEARCH_LINES))
+    known = {
+        (index, separator): sum(_is_known_column(cell.strip(' "\r\n')) for cell in line.split(separator))
+        for index, line in enumerate(lines)
+        for separator in ",;\t|"
+    }
+    if not any(known.values()):
+        raise ValueError(NO_HEADER)
+    index, separator = max(known, key=known.__getitem__)
+    return index + 1, separator, next(csv.reader([lines[index]], delimiter=separator, skipinitialspace=True))
 
 
 def _is_known_column(name: str) -> bool:
@@ -93,6 +97,7 @@ def _is_known_column(name: str) -> bool:
 
 
 def _open_text(path: Path) -> tuple[list[str], Iterator[Batch]]:
+    check_unpacked_size("the table", path.stat().st_size)
     header_line, separator, header = _find_header(path)
     blank_lines, ragged_rows = set(), []
 
@@ -167,7 +172,7 @@ def _find_layout(header: list[str]) -> Layout:
     kind = "logit" if found["logit"] else "prob" if found["prob"] else None
     names, annotated = list(found[kind or "true"]), list(found["true"])
     if not names:
-        raise ValueError("no column is named logit:NAME, prob:NAME or true:NAME.")
+        raise ValueError(NO_HEADER)
     pairs = match_names(names, annotated) if annotated else []
     unpaired = [
         f"{kind}:{name} has no true:{name}" for name, pair in zip(names, pairs, strict=False) if pair is None

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray, PyTree
 
@@ -90,7 +91,9 @@ def audit(
 
     announce("Testing causes and rules")
     findings = gather_findings(data, slices, config, training_concepts)
-    outcome = Outcome(slices.assignment, slices.confidence, data.labels, data.predictions)
+    outcome = Outcome(
+        np.asarray(slices.assignment), np.asarray(slices.confidence), data.labels, data.predictions
+    )
     exhibits = {
         "examples": typical_examples(data, sources, outcome.assignment, outcome.confidence),
         "map": map_errors(data, outcome.assignment),

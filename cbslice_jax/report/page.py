@@ -58,10 +58,11 @@ def render_page(findings: Findings, exhibits: Findings) -> str:
     """`exhibits` holds what only the page shows: the slices' `examples` and the `map` of the errors."""
     script, slices = _asset("page.js"), findings["slices"]
     examples = [example for group in exhibits["examples"] for example in group]
+    listed = list(zip(slices, exhibits["examples"], strict=True))[:LISTED_SLICES]
     return page_template().render(
         findings=findings,
-        slices=list(zip(slices, exhibits["examples"], strict=True))[:LISTED_SLICES],
-        main_failures=[found for found in slices[:LISTED_SLICES] if found["confirmed"]][:MAIN_FAILURES],
+        slices=listed,
+        main_failures=[(found, shown) for found, shown in listed if found["confirmed"]][:MAIN_FAILURES],
         errors_by_cause={
             cause: sum(found["size"] for found in slices if found["cause"] == cause)
             for cause in wording.CAUSE_TITLES

@@ -1,6 +1,6 @@
 """The findings in plain sentences, shared by the page and the terminal."""
 
-from cbslice_jax.auditing.confirmation import SIGNIFICANCE
+from cbslice_jax.auditing.confirmation import MIN_COVERAGE, SIGNIFICANCE
 from cbslice_jax.auditing.findings import Findings
 from cbslice_jax.io.text import count, listing, percent
 
@@ -64,10 +64,11 @@ def caveats(findings: Findings) -> list[str]:
         rows, agreement = stand_in["held_out_rows"], stand_in["agreement"]
         measured = f"agrees with them on {percent(agreement)} of {count(rows, 'held-out row')}"
         notes.append(
-            f"No head was given, so a linear stand-in on {stand_in['inputs']} was fitted to the predictions. "
+            f"No head was given, so a linear stand-in that takes {HEAD_INPUTS[stand_in['inputs']]} was "
+            "fitted to the predictions. "
             f"It {measured if rows else 'could not be checked on so few rows'}. Causes, error-prone "
             "concepts and keywords rest on it; error rates and their tests do not."
-            + " That is too weak to test corrections on."
+            + " That is too little evidence to test corrections on it."
             * (not stand_in["trusted"])
         )
     if not findings["annotated"]:
@@ -87,9 +88,9 @@ def caveats(findings: Findings) -> list[str]:
 
 
 def confusion(found: Findings) -> str:
-    """Such as "2 predicted as 5"."""
+    """Such as "label 2 predicted as 5"."""
     main = found["confusions"][0]
-    text = f"{main['label']} predicted as {main['prediction']}"
+    text = f"label {main['label']} predicted as {main['prediction']}"
     if is_one_confusion(found):
         return text
     return f"{'mostly' if 2 * main['size'] > found['size'] else 'of several kinds, such as'} {text}"
@@ -101,7 +102,8 @@ def is_one_confusion(found: Findings) -> bool:
 
 def rate(found: Findings, findings: Findings) -> str:
     return (
-        f"{found['rule_errors']:,} of {count(found['rule_rows'], 'such row')} fail "
+        f"{found['rule_errors']:,} of {count(found['rule_rows'], 'such row')} "
+        f"fail{'s' * (found['rule_errors'] == 1)} "
         f"({percent(found['error_rate'])}, against {percent(findings['error_rate'])} overall)."
     )
 
@@ -114,7 +116,9 @@ def verdict(found: Findings) -> str:
     if found["confirmed"]:
         return f"Confirmed ({p_value(found)})."
     if found["p_value"] <= SIGNIFICANCE:
-        return f"Not confirmed: such rows fail more ({p_value(found)}), but most of the slice is elsewhere."
+        misses = found["coverage"] < MIN_COVERAGE
+        but = "most of the slice is elsewhere" if misses else "only through errors outside this slice"
+        return f"Not confirmed: such rows fail more ({p_value(found)}), but {but}."
     return f"Not confirmed: this could be chance ({p_value(found)})."
 
 
@@ -166,7 +170,10 @@ def _blame_concepts(found: Findings) -> tuple[str, str]:
 
 def _blame_head(found: Findings, findings: Findings) -> tuple[str, str]:
     if found["reason"] == "concepts_right":
-        why = f"The concepts are all read correctly in {percent(found['concepts_right'])} of these errors."
+        why = f"The concepts are read correctly in {percent(found['concepts_right'])} of these errors"
+        why += (
+            "." if found["repaired"] is None else f", and correcting them fixes {percent(found['repaired'])}."
+        )
     else:
         why = f"Correcting the concepts fixes {percent(found['repaired'])} of these errors."
     advice = "Retrain the head, and check these rows' labels."

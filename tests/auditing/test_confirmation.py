@@ -47,6 +47,16 @@ def test_twenty_rows_that_always_fail_are_confirmed_among_many_concepts_and_clas
     assert not confirm(rule, np.arange(100), concepts, labels, is_error, classes=200).confirmed
 
 
+def test_a_slice_is_not_confirmed_by_the_errors_of_another():
+    labels, is_error = np.arange(2000) // 1000, np.arange(2000) < 200
+    main, rest = (
+        confirm(Rule(0, ()), members, None, labels, is_error, classes=2)
+        for members in np.split(np.arange(200), [190])
+    )
+    assert main.p_value == rest.p_value < 1e-6
+    assert (main.confirmed, rest.confirmed) == (True, False)
+
+
 def test_an_unknown_annotation_meets_no_term():
     concepts = np.array([[0.9], [0.1], [np.nan]])
     assert match_terms(((0, True),), concepts).tolist() == [True, False, False]

@@ -27,7 +27,7 @@ SAVED_AS = {
     "byte-order mark": "\ufeff" + CLEAN,
     "windows line ends": CLEAN.replace("\n", "\r\n"),
     "old mac line ends": CLEAN.replace("\n", "\r"),
-    "title rows": "Validation run 3, label check\n\n" + CLEAN,
+    "title rows": "Prob: run 3, label\n\n" + CLEAN,
     "separator line": "sep=;\n" + SEMICOLONS,
     "other letter case": CLEAN.replace("label,prediction,logit", "Label,PREDICTION,Logit").replace(
         "true:red", "TRUE:Red"
