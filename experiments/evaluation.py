@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -12,19 +12,20 @@ import pandas as pd
 from tqdm import tqdm
 
 import cbslice_jax as cb
-from experiments.baselines import BASELINES, DETERMINISTIC
+from experiments.baselines import BASELINES
 from experiments.cache import cached
 from experiments.case import Case
 from experiments.slicing import METRICS, Slicing, score
 
 Record = dict[str, object]
 
-
-@cache
-def core_version() -> str:
-    """A hash of the method's code, blind to formatting and comments."""
-    files = sorted(Path(cb.__file__).with_name("core").rglob("*.py"))
-    return joblib.hash([ast.dump(ast.parse(file.read_text(encoding="utf-8"))) for file in files])
+# A hash of the method's code as it was imported, blind to formatting and comments.
+CORE_VERSION = joblib.hash(
+    [
+        ast.dump(ast.parse(file.read_bytes()))
+        for file in sorted(Path(cb.__file__).with_name("core").glob("*.py"))
+    ]
+)
 
 
 def run_cbslice(config: cb.Config, case: Case, seed: int) -> list[Record]:
@@ -63,8 +64,7 @@ def _collect(
     for method, key, run in runs:
         for name, case in tqdm(cases.items(), desc=method, disable=None):
             for seed in range(seeds):
-                used = 0 if method in DETERMINISTIC else seed
-                results = cached(folder, (key, case.fingerprint(), used), partial(run, case, used))
+                results = cached(folder, (key, case.fingerprint(), seed), partial(run, case, seed))
                 records += [{"method": method, "case": name, "seed": seed, **result} for result in results]
         jax.clear_caches()  # Hundreds of compiled programs would exhaust the memory maps of one process.
     return pd.DataFrame(records)
@@ -75,15 +75,13 @@ def evaluate_cbslice(
 ) -> pd.DataFrame:
     """A row per configuration, case and seed. A change to the core starts a new cache."""
     runs = ((name, repr(config), partial(run_cbslice, config)) for name, config in configs.items())
-    return _collect(runs, cases, seeds, work / "cbslice" / core_version())
+    return _collect(runs, cases, seeds, work / "cbslice" / CORE_VERSION)
 
 
-def evaluate_baselines(
-    names: Iterable[str], cases: Mapping[str, Case], seeds: int, work: Path
-) -> pd.DataFrame:
-    """A row per baseline, setting, case and seed."""
+def evaluate_baselines(names: Iterable[str], cases: Mapping[str, Case], work: Path) -> pd.DataFrame:
+    """A row per baseline, setting and case. Searches are slow, so they run from one seed."""
     return _collect(
-        ((name, name, partial(run_baseline, name)) for name in names), cases, seeds, work / "baselines"
+        ((name, name, partial(run_baseline, name)) for name in names), cases, 1, work / "baselines"
     )
 
 

@@ -17,7 +17,9 @@ SEQUENTIAL = Training(
 )
 TRAININGS = {
     "sequential": SEQUENTIAL,
-    "joint": replace(SEQUENTIAL, scheme="joint", inputs="logits", epochs=100),
+    "joint": replace(SEQUENTIAL, scheme="joint", inputs="probs", epochs=40),
+    # On logits the label loss reshapes the concepts, and most seeds learn the rare groups too.
+    "joint_logits": replace(SEQUENTIAL, scheme="joint", inputs="logits", epochs=100),
 }
 
 

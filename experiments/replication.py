@@ -26,16 +26,20 @@ REPORTED = {
 }
 
 
-def spread_table(name: str, scheme: str, scores: pd.DataFrame) -> pd.DataFrame:
+def spread_table(name: str, training: Training, scores: pd.DataFrame) -> pd.DataFrame:
     """Mean ± standard deviation over the models, above the paper's figures where it has any."""
     methods = scores.groupby("method", sort=False)
     table = methods[METRICS].agg(
         lambda s: f"{s.mean():.2f} ± {s.std():.2f}" if len(s) > 1 else f"{s.mean():.2f}"
     )
     table["Best setting"] = methods["setting"].first()
-    for row, figures in zip(("CB-SLICE", "best baseline"), REPORTED.get((name, scheme), ()), strict=False):
+    for row, figures in zip(
+        ("CB-SLICE", "best baseline"), REPORTED.get((name, training.scheme), ()), strict=False
+    ):
         table.loc[f"*Reported in the paper: {row}*", METRICS[:2]] = [f"{figure:.2f}" for figure in figures]
-    return table.rename_axis(f"{scheme.capitalize()} CBM, n = {scores['case'].nunique()}")
+    return table.rename_axis(
+        f"{training.scheme.capitalize()} on {training.inputs}, n = {scores['case'].nunique()}"
+    )
 
 
 def replicate(
@@ -47,10 +51,10 @@ def replicate(
 ) -> None:
     """Trains, compares and publishes. `data_key` holds whatever else decides what `train` returns."""
     scores, tables, models = [], [], {}
-    for scheme, training in trainings.items():
+    for kind, training in trainings.items():
         cases = {}
         for seeded in (replace(training, seed=seed) for seed in range(args.seeds)):
-            label = f"{scheme}_{seeded.seed}"
+            label = f"{kind}_{seeded.seed}"
             case = cached(args.work / "models", (name, data_key, seeded), partial(train, seeded))
             models[label] = case.summary()
             print(f"{label}: {case.summary()}", file=sys.stderr)
@@ -59,7 +63,7 @@ def replicate(
                 cases[label] = case
         if cases:
             scores.append(compare(args, cases, seeds=1))
-            tables.append(spread_table(name, scheme, scores[-1]))
+            tables.append(spread_table(name, training, scores[-1]))
     if not scores:
         sys.exit("No model fails on a known group, so there is nothing to score.")
     tables.append(

@@ -57,7 +57,7 @@ def score(case: Case, slicing: Slicing) -> dict[str, float]:
     assignment, confidence, groups = (
         np.pad(column[shuffle], (0, -len(groups) % 2048), constant_values=-1) for column in (*slicing, groups)
     )
-    capacity = (int(assignment.max()) // 1024 + 1) * 1024
+    capacity = (int(assignment.max(initial=0)) // 1024 + 1) * 1024
     scores = (
         cb.precision_at_k(assignment, confidence, groups, count, num_slices=capacity),
         cb.matched_group_frequency(assignment, confidence, groups, count, num_slices=capacity),

@@ -15,4 +15,3 @@ BASELINES: dict[str, Callable[[Outputs, int], Search]] = {
     "K-Means": kmeans.search,
     "(label, prediction)": confusion.search,
 }
-DETERMINISTIC = ("Spotlight", "Spotlight, 5 steps", "HiBug2-style", "(label, prediction)")
