@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cbslice_jax.core.config import Config
-from cbslice_jax.core.discover import Slices, discover
+from cbslice_jax.core.discover import discover
 from cbslice_jax.core.em import em
 from cbslice_jax.core.heads import Head, LinearHead, MLPHead
 from cbslice_jax.core.interventions import class_logits, ecsa, ectp
@@ -13,10 +13,12 @@ from cbslice_jax.core.losses import AuxiliaryHead, Losses, loss
 from cbslice_jax.core.metrics import f1_at_k, matched_group_frequency, precision_at_k
 from cbslice_jax.core.mixture import Mixture
 from cbslice_jax.core.ranking import informativeness
-from cbslice_jax.core.rows import Status
 from cbslice_jax.core.rules import Rules
+from cbslice_jax.core.screening import Status
 from cbslice_jax.core.selection import top_concepts
 from cbslice_jax.core.slicer import Slicer, assign
+from cbslice_jax.core.slices import Slices
+from cbslice_jax.distributed import shard_rows
 
 if TYPE_CHECKING:
     from cbslice_jax.models.encoding import encode
@@ -54,6 +56,7 @@ __all__ = [
     "matched_group_frequency",
     "membership",
     "precision_at_k",
+    "shard_rows",
     "top_concepts",
 ]
 

@@ -125,6 +125,7 @@ def as_pytree(function: Any, variables: PyTree | None = None) -> Callable[..., A
     if isinstance(function, functools.partial) and not function.args and not function.keywords:
         return as_pytree(function.func, variables)
 
+    owner: Any
     owner, method = (
         (function.__self__, function.__name__) if inspect.ismethod(function) else (function, "__call__")
     )

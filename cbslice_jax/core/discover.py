@@ -1,90 +1,29 @@
 """The four steps of CB-SLICE as one pure function."""
 
 import functools
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from cbslice_jax.core.blocks import map_rows, rows_per_block, take
+from cbslice_jax.core.blocks import take
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.fit import fit, usual_logits
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.interventions import num_classes, prepare
-from cbslice_jax.core.keywords import Keywords
-from cbslice_jax.core.losses import Losses
-from cbslice_jax.core.mixture import Mixture
-from cbslice_jax.core.numerics import IMPOSSIBLE, finite, full_precision
-from cbslice_jax.core.rows import Rows, Status, positions, sample_errors
+from cbslice_jax.core.numerics import full_precision
+from cbslice_jax.core.rows import Rows, positions, sample_errors
 from cbslice_jax.core.rule_search import Conditions, describe, pack
-from cbslice_jax.core.rules import Rules
+from cbslice_jax.core.screening import Status, screen
 from cbslice_jax.core.seeds import Seeds, find_seeds
-from cbslice_jax.core.selection import Selection, select_concepts
+from cbslice_jax.core.selection import select_concepts
 from cbslice_jax.core.shapes import check_shape
 from cbslice_jax.core.sharding import Devices, per_device
-from cbslice_jax.core.slicer import Slicer, as_rows
+from cbslice_jax.core.slicer import as_rows
+from cbslice_jax.core.slices import Diagnostics, Slices
 from cbslice_jax.core.summary import summarise
-
-
-class Diagnostics(NamedTuple):
-    """How the fit went.
-
-    Attributes:
-      losses: the mean of each term over each epoch.
-      num_errors: how many rows are misclassified.
-      num_fitted: how many of them the mixture was fitted to.
-    """
-
-    losses: Losses
-    num_errors: Int[Array, ""]
-    num_fitted: Int[Array, ""]
-
-
-class Slices(NamedTuple):
-    """The result of `discover`. Per-slice arrays are in rank order, with the `active` ones first.
-
-    Attributes:
-      assignment: each row's slice; −1 for a correct row or no slice.
-      confidence: the log-odds of that slice against the others; 0 without a slice.
-      predictions: each row's predicted class.
-      status: `Status` flags; 0 if all is well.
-      active: which slices have members.
-      size: how many.
-      informativeness: the paper's SI.
-      evidence: how clearly the rule that a slice grew from fails more often than the other rows,
-        as a penalised log-likelihood ratio; 0 for a slice without one.
-      label, prediction: the commonest among the members.
-      keywords: the concepts with the highest ECSA.
-      rules: a short description of each slice in annotations and label.
-      slicer: assigns new rows; see `assign`.
-    """
-
-    assignment: Int[Array, " rows"]
-    confidence: Float[Array, " rows"]
-    predictions: Int[Array, " rows"]
-    status: Int[Array, ""]
-    active: Bool[Array, " slices"]
-    size: Int[Array, " slices"]
-    informativeness: Float[Array, " slices"]
-    evidence: Float[Array, " slices"]
-    label: Int[Array, " slices"]
-    prediction: Int[Array, " slices"]
-    keywords: Keywords
-    rules: Rules
-    slicer: Slicer
-    diagnostics: Diagnostics
-
-    @property
-    def mixture(self) -> Mixture:
-        """The slices as Gaussians over the raw logits of `selection.concepts`."""
-        return self.slicer.mixture
-
-    @property
-    def selection(self) -> Selection:
-        """The error-prone concepts."""
-        return self.slicer.selection
 
 
 def discover(
@@ -152,39 +91,8 @@ def _discover(
         config=config,
         optimizer=optimizer,
     )
-    per_row, per_slice = per_device(steps, (key, head), (rows, context, mask))
-    return Slices(*per_row, *per_slice)
-
-
-def _screen(
-    devices: Devices,
-    head: BaseHead,
-    rows: Rows,
-    context: PyTree,
-    mask: Bool[Array, " rows"],
-    classes: int,
-    predict: bool,
-) -> tuple[Rows, Bool[Array, " rows"], Int[Array, ""]]:
-    """Adds the predictions, and returns the rows, which of them are usable, and the status."""
-
-    def screen_row(row: Rows, context: PyTree) -> tuple[Int[Array, ""], Int[Array, ""]]:
-        outputs = head(finite(row.logits), context)
-        prediction = outputs.argmax().astype(jnp.int32) if predict else row.predictions
-        has_nan = jnp.isnan(row.logits).any()
-        faults = {
-            Status.NAN_LOGITS: has_nan,
-            Status.BAD_LABELS: (jnp.minimum(row.labels, prediction) < 0)
-            | (jnp.maximum(row.labels, prediction) >= classes),
-            Status.BAD_CONCEPTS: ((row.concepts < 0) | (row.concepts > 1)).any(),
-            Status.BAD_HEAD: ~jnp.isfinite(outputs).all() & ~has_nan,
-        }
-        return prediction, sum(jnp.int32(flag) * found for flag, found in faults.items())
-
-    block = rows_per_block(max(rows.logits.shape[1], classes) // 8 + 1)
-    predictions, faults = map_rows(screen_row, rows, context, block=block)
-    flags = jnp.array(list(Status), jnp.int32)
-    found = devices.largest((jnp.where(mask, faults, 0)[:, None] & flags[None]).max(0))
-    return rows._replace(predictions=predictions), mask & (faults == 0), found.sum(dtype=jnp.int32)
+    per_row, common = per_device(steps, (key, head), (rows, context, mask))
+    return Slices(**per_row, **common)
 
 
 def _steps(
@@ -196,60 +104,68 @@ def _steps(
     predict: bool,
     config: Config,
     optimizer: optax.GradientTransformation | None,
-) -> tuple[tuple[Array, ...], tuple[PyTree, ...]]:
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Runs on each device's rows. Returns the per-row fields of `Slices`, and the others."""
     (key, head), (rows, context, mask) = shared, local
     sample_key, fit_key = jax.random.split(key)
     classes, slices = num_classes(head, rows.logits, context), config.slice_capacity
 
-    rows, usable, status = _screen(devices, head, rows, context, mask, classes, predict)
+    rows, usable, status = screen(devices, head, rows, context, mask, classes, predict)
     is_error = usable & (rows.predictions != rows.labels)
     errors, num_errors = positions(is_error), is_error.sum(dtype=jnp.int32)
-    sample = sample_errors(
-        devices, jax.random.uniform(sample_key, (capacity,), jnp.float32), rows, context, errors, num_errors
-    )
-    sample = sample._replace(rows=sample.rows._replace(logits=finite(sample.rows.logits)))
+    jitter = jax.random.uniform(sample_key, (capacity,), jnp.float32)
+    sample = sample_errors(devices, jitter, rows, context, errors, num_errors)
 
+    # 1. Filter the concepts.
     selection = select_concepts(head, sample, classes, config)
 
-    conditions = Conditions.of(rows, classes, devices)
-    seeds = Seeds.none(slices)
+    # 2. Form slices.
+    conditions, usable_bits, seeds = Conditions.of(rows, classes, devices), pack(usable), Seeds.none(slices)
     if config.warm_start and config.seed_with_rules:
         limit = config.num_slices or max(1, 3 * slices // 4)
         seeds = find_seeds(
-            conditions, pack(is_error), pack(usable), sample, classes, capacity=slices, limit=limit
+            conditions, pack(is_error), usable_bits, sample, classes, capacity=slices, limit=limit
         )
     usual = usual_logits(devices, rows, usable, selection) if config.warm_start else None
     slicer, losses, diverged = fit(fit_key, sample, selection, usual, seeds, config, optimizer)
-
     verdicts, totals = summarise(devices, slicer, head.extremes, rows, errors, num_errors)
     size = totals.classes[0].sum(-1, dtype=jnp.int32)
-    active = size > 0
+    farthest = devices.largest(jax.ops.segment_max(verdicts.distance, verdicts.slice, slices))
+    active, is_seeded = size > 0, ~seeds.rules.is_empty
+
+    # 3. Explain them.
     keywords = totals.profile.keywords(config.num_keywords, selection.active)
     keywords = keywords._replace(
         concept=jnp.where(keywords.concept >= 0, selection.concepts[keywords.concept], -1)
     )
-    is_seeded = ~seeds.rules.is_empty
-    described = describe(conditions, verdicts.slice, pack(usable), active & ~is_seeded)
-    rules = jax.tree.map(lambda seed, own: jnp.where(is_seeded, seed.T, own.T).T, seeds.rules, described)
-    farthest = devices.largest(jax.ops.segment_max(verdicts.distance, verdicts.slice, slices))
+    described = describe(conditions, verdicts.slice, usable_bits, active & ~is_seeded)
+    label, prediction = totals.classes.argmax(-1).astype(jnp.int32)
 
+    # 4. Rank them. SI is at most 1, so by evidence the seeded slices come first.
     informativeness = totals.coherence.informativeness()
     merit = jnp.where(is_seeded & (config.rank_by == "evidence"), 1 + jnp.exp(seeds.merit), informativeness)
     order = jax.lax.top_k(jnp.where(active, merit, -1), slices)[1]
     rank = (order[None] == jnp.arange(slices)[:, None]).argmax(1).astype(jnp.int32)
-    mixture = slicer.mixture._replace(log_weights=jnp.where(active, slicer.mixture.log_weights, IMPOSSIBLE))
-    slicer = slicer._replace(mixture=mixture, reach=1.5 * jnp.maximum(farthest, 2)).reordered(order)
 
-    assigned = verdicts.slice >= 0
-    status |= Status.NO_ERRORS.value * (sample.count == 0) | Status.DIVERGED.value * diverged
-    label, prediction = totals.classes.argmax(-1).astype(jnp.int32)
-    return (
-        jnp.where(assigned, rank[verdicts.slice], -1),
-        jnp.where(assigned, verdicts.log_odds, 0),
-        rows.predictions,
-    ), (
-        status,
-        *take((active, size, informativeness, seeds.evidence, label, prediction, keywords, rules), order),
-        slicer,
-        Diagnostics(losses, devices.total(num_errors), sample.count),
-    )
+    per_row = {
+        "assignment": jnp.where(verdicts.slice >= 0, rank[verdicts.slice], -1),
+        "confidence": jnp.where(verdicts.slice >= 0, verdicts.log_odds, 0),
+        "predictions": rows.predictions,
+    }
+    per_slice = {
+        "active": active,
+        "size": size,
+        "informativeness": informativeness,
+        "evidence": seeds.evidence,
+        "label": label,
+        "prediction": prediction,
+        "keywords": keywords,
+        "rules": jax.tree.map(
+            lambda seed, own: jnp.where(is_seeded, seed.T, own.T).T, seeds.rules, described
+        ),
+    }
+    return per_row, take(per_slice, order) | {
+        "status": status | Status.NO_ERRORS.value * (sample.size == 0) | Status.DIVERGED.value * diverged,
+        "slicer": slicer.finished(active, farthest, order),
+        "diagnostics": Diagnostics(losses, devices.total(num_errors), sample.size),
+    }

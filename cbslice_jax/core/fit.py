@@ -95,13 +95,13 @@ def fit(
             Parameters.mixture, config=config, slices=in_use, concepts=selection.active
         )
         parameters, history, diverged = train(
-            train_key, start, to_mixture, examples, sample.count, config, optimizer
+            train_key, start, to_mixture, examples, sample.size, config, optimizer
         )
-        return to_mixture(parameters), history, diverged & (sample.count > 0)
+        return to_mixture(parameters), history, diverged & (sample.size > 0)
 
     if usual is None:
-        start = Parameters.at_random(start_key, rows, sample.count, classes, config)
-        in_use = jnp.full(config.slice_capacity, sample.count > 0)
+        start = Parameters.at_random(start_key, rows, sample.size, classes, config)
+        in_use = jnp.full(config.slice_capacity, sample.size > 0)
         mixture, history, diverged = optimise(start, in_use, Examples(rows.logits, targets))
         residuals, usual, logit_weight = mixture, jnp.zeros((3, width), dtype), 1.0
     else:
@@ -113,7 +113,7 @@ def fit(
         scale, raw_scale = take(scales, 0), take(scales, 1)
         prior = jax.vmap(log_prior, (None, None, 0))(seeds.rules, seeds.share, sample.rows)
         warm = model.maximise(
-            warm_start(start_key, logits, prior, ~seeds.rules.is_empty, sample.count, config)
+            warm_start(start_key, logits, prior, ~seeds.rules.is_empty, sample.size, config)
         )
         posterior = (
             jax.nn.softmax(moments(logits) @ model.coefficients(warm).T + prior) * sample.is_real[:, None]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from cbslice_jax.core import callables
 from cbslice_jax.core.divergence import MAX_EXPONENT, expected_change, kl, kl_after_unit_shifts
 from cbslice_jax.core.numerics import ON, as_float, full_precision
+from cbslice_jax.core.shapes import one_row
 
 Inputs = Literal["logits", "probs", "hard"]
 
@@ -61,9 +62,8 @@ class BaseHead:
         self, logits: Float[Array, " concepts"], values: Float[Array, " concepts"], context: PyTree
     ) -> Float[Array, "concepts classes"]:
         """Row i holds the class logits after setting concept i, and only that, to `values[i]`."""
-        rows = jnp.where(
-            jnp.eye(len(logits), dtype=bool), *(head_input(x, self.inputs)[None] for x in (values, logits))
-        )
+        changed, unchanged = head_input(values, self.inputs), head_input(logits, self.inputs)
+        rows = jnp.where(jnp.eye(len(logits), dtype=bool), changed[None], unchanged[None])
         return _two_or_more(as_float(jax.vmap(self.forward, (0, None))(rows, context)))
 
     def ectp(self, logits: Float[Array, " concepts"], context: PyTree) -> Float[Array, " concepts"]:
@@ -245,11 +245,7 @@ class Head(BaseHead):
         if context is None and (structured := self._structured()):
             return structured.prepared(concept_logits, None)
         rows = (jax.eval_shape(as_float, concept_logits), *([] if context is None else [context]))
-        row = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape[1:], jax.typeof(array).dtype), rows)
-        return self._with(callables.snapshot(self.function, *row))
-
-    def _with(self, function: Callable[..., Any]) -> Self:
-        return dataclasses.replace(self, function=function)
+        return dataclasses.replace(self, function=callables.snapshot(self.function, *one_row(rows)))
 
     def _structured(self) -> BaseHead | None:
         """The same head as plain arrays, where its interventions are known shifts."""

@@ -9,7 +9,7 @@ from cbslice_jax.core.divergence import expected_change, kl
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.mixture import Mixture
 from cbslice_jax.core.numerics import ON, finite, full_precision
-from cbslice_jax.core.shapes import check_context, check_logits
+from cbslice_jax.core.shapes import check_context, check_logits, one_row
 from cbslice_jax.core.sharding import per_device
 
 
@@ -24,7 +24,7 @@ def prepare(head: BaseHead, concept_logits: Float[ArrayLike, "rows concepts"], c
 
 def num_classes(head: BaseHead, concept_logits: Float[Array, "rows concepts"], context: PyTree) -> int:
     """The number of classes that the head tells apart."""
-    return jax.eval_shape(lambda *rows: jax.vmap(head)(*rows), concept_logits, context).shape[1]
+    return jax.eval_shape(lambda *row: head(*row), *one_row((concept_logits, context))).shape[0]
 
 
 def class_logits(
@@ -38,7 +38,8 @@ def class_logits(
 def _class_logits(
     head: BaseHead, concept_logits: Float[Array, "rows concepts"], context: PyTree
 ) -> Float[Array, "rows classes"]:
-    return jax.vmap(head)(finite(concept_logits), context)
+    rows = finite(concept_logits), context
+    return per_device(lambda _, head, rows: (jax.vmap(head)(*rows), None), head, rows)[0]
 
 
 def ectp(

@@ -19,6 +19,9 @@ ON = math.log((1 - PROBABILITY_FLOOR) / PROBABILITY_FLOOR)
 CERTAIN = 30.0
 """Stands in for an infinite logit: its sigmoid is 1 in float32."""
 
+LARGEST = 1e9
+"""Logits are clipped here, so that their squares fit in float32."""
+
 IMPOSSIBLE = -1e30
 """Stands in for log 0, so that differences and gradients stay finite."""
 
@@ -32,7 +35,7 @@ def as_float(values: ArrayLike) -> Float[Array, "..."]:
 def finite(logits: ArrayLike) -> Float[Array, "..."]:
     """The logits as floats, with ±inf replaced by ±`CERTAIN`. NaN stays."""
     logits = as_float(logits)
-    return jnp.where(jnp.isinf(logits), jnp.sign(logits) * CERTAIN, logits)
+    return jnp.where(jnp.isinf(logits), jnp.sign(logits) * CERTAIN, jnp.clip(logits, -LARGEST, LARGEST))
 
 
 def ratio(numerator: Float[Array, "..."], denominator: Float[Array, "..."]) -> Float[Array, "..."]:

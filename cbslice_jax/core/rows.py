@@ -1,6 +1,5 @@
 """The rows of a validation set, and the bounded sample of their errors that is fitted."""
 
-import enum
 from typing import NamedTuple
 
 import jax
@@ -9,27 +8,6 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from cbslice_jax.core.blocks import take
 from cbslice_jax.core.sharding import Devices
-
-
-class Status(enum.IntFlag):
-    """What `discover` found in the values, as bit flags. Rows with bad values are left out.
-
-    >>> Status(6)
-    <Status.NAN_LOGITS|BAD_LABELS: 6>
-    """
-
-    OK = 0
-    NO_ERRORS = 1
-    """No row is misclassified, so there is no slice."""
-    NAN_LOGITS = 2
-    BAD_LABELS = 4
-    """A label or given prediction is not one of the head's classes."""
-    BAD_CONCEPTS = 8
-    """An annotation lies outside [0, 1]."""
-    BAD_HEAD = 16
-    """The head returned NaN or infinity."""
-    DIVERGED = 32
-    """The optimiser left the finite numbers; the slices are those of its last finite epoch."""
 
 
 class Rows(NamedTuple):
@@ -42,15 +20,15 @@ class Rows(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Misclassified rows. The first `count` are real, and the rest are zeros."""
+    """Misclassified rows. The first `size` are real, and the rest are zeros."""
 
     rows: Rows
     context: PyTree
-    count: Int[Array, ""]
+    size: Int[Array, ""]
 
     @property
     def is_real(self) -> Bool[Array, " rows"]:
-        return jnp.arange(len(self.rows.labels)) < self.count
+        return jnp.arange(len(self.rows.labels)) < self.size
 
 
 def positions(chosen: Bool[Array, " rows"]) -> Int[Array, " rows"]:
@@ -97,4 +75,5 @@ def sample_errors(
         own = jnp.where(is_here.reshape(-1, *[1] * (array.ndim - 1)), array, jnp.zeros((), array.dtype))
         return devices.total(own).astype(array.dtype)
 
-    return Sample(*jax.tree.map(collect, take((rows, context), take(errors, ordinal))), count)
+    rows, context = jax.tree.map(collect, take((rows, context), take(errors, ordinal)))
+    return Sample(rows, context, count)

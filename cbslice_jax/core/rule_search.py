@@ -45,13 +45,13 @@ def contrast(
     """The log-likelihood ratio for "hits are more frequent inside the rule than outside it"."""
     rate = all_hits / jnp.maximum(all_size, 1)
 
-    def surprise(hits: Array, size: Array) -> Array:
-        cells = ((hits, size * rate), (size - hits, size * (1 - rate)))
-        return sum(
-            seen * jnp.log(jnp.maximum(seen, 1) / jnp.maximum(expected, 1e-20)) for seen, expected in cells
-        )
+    def surprise(seen: Array, expected: Array) -> Array:
+        return seen * jnp.log(jnp.maximum(seen, 1) / jnp.maximum(expected, 1e-20))
 
-    gain = surprise(hits, size) + surprise(all_hits - hits, all_size - size)
+    def side(hits: Array, size: Array) -> Array:
+        return surprise(hits, size * rate) + surprise(size - hits, size * (1 - rate))
+
+    gain = side(hits, size) + side(all_hits - hits, all_size - size)
     return jnp.where(hits > size * rate, jnp.maximum(gain, 0), 0)
 
 
@@ -92,7 +92,7 @@ class Conditions(NamedTuple):
     def rows_meeting(self, rule: Int[Array, " places"]) -> UInt32[Array, " words"]:
         return lax.reduce(jnp.take(self.bits, rule, 1, mode="clip"), EVERY_ROW, lax.bitwise_and, (1,))
 
-    def count(self, rows: UInt32[Array, "*sets words"]) -> Float[Array, "*sets"]:
+    def tally(self, rows: UInt32[Array, "*sets words"]) -> Float[Array, "*sets"]:
         """How many rows a bitset holds, over all devices."""
         return self.devices.total(lax.population_count(rows).sum(-1, dtype=jnp.uint32)).astype(jnp.float32)
 
@@ -116,11 +116,11 @@ class Conditions(NamedTuple):
         )
         starts = min(starts, len(costs))
         both = jnp.stack([targets & pool, pool])
-        totals = self.count(both)
+        totals = self.tally(both)
 
         def extend(rule: Int[Array, " places"]) -> Candidate:
             """The rule with each condition added in turn."""
-            hits, size = self.count((both & self.rows_meeting(rule)[None])[:, None] & self.bits.T[None])
+            hits, size = self.tally((both & self.rows_meeting(rule)[None])[:, None] & self.bits.T[None])
             gain, cost = contrast(hits, size, *totals), costs + costs[rule].sum()
             # A rule that is not yet worth its cost may be once it has grown.
             merit = jnp.log(jnp.maximum(gain - cost, gain / 100) + 1e-20) - BREVITY * cost
@@ -150,10 +150,11 @@ def describe(
     """For each wanted slice, the rule that best tells its members from all other rows."""
     order = positions(wanted)
 
+    def sharp_merit(rule: Candidate) -> Float[Array, "*rules"]:
+        return rule.merit + jnp.log((rule.hits + 1e-9) / (rule.size + 2))
+
     def add_rule(step: Int[Array, ""], rules: Int[Array, "slices places"]) -> Int[Array, "slices places"]:
-        rule, _ = conditions.search(
-            pack(assignment == order[step]), rows, starts=2, score=lambda rule: rule.merit
-        )
+        rule, _ = conditions.search(pack(assignment == order[step]), rows, starts=2, score=sharp_merit)
         return rules.at[order[step]].set(rule)
 
     empty = jnp.zeros((len(wanted), MAX_CONDITIONS), jnp.int32)

@@ -75,12 +75,15 @@ def find_seeds(
     capacity: int,
     limit: int,
 ) -> Seeds:
-    """Finds up to `limit` rules, each among the rows that the earlier ones leave."""
+    """Finds up to `limit` rules, each for the errors that the earlier ones leave.
+
+    Rows that are already claimed count against a rule, so that it stands on its own.
+    """
     met = jnp.concatenate(conditions_met(sample.rows, classes), 1)
-    all_errors, all_rows = conditions.count(jnp.stack([errors, rows]))
+    all_errors, all_rows = conditions.tally(jnp.stack([errors, rows]))
 
     def add_rule(state: _Progress) -> _Progress:
-        pool_errors, pool_rows = conditions.count(jnp.stack([errors & state.pool, state.pool]))
+        pool_errors, pool_rows = conditions.tally(jnp.stack([errors & state.pool, state.pool]))
         min_odds = jnp.minimum(
             MIN_ODDS_RATIO * all_errors / (all_rows - all_errors + 1),
             MIN_ODDS_RATIO_TO_REST * pool_errors / (pool_rows - pool_errors + 1),
@@ -99,7 +102,10 @@ def find_seeds(
             jnp.where(state.pattern[None], conditions.bits, EVERY_ROW), EVERY_ROW, lax.bitwise_and, (1,)
         )
         rule, result = conditions.search(
-            errors & focus, state.pool, starts=STARTS, score=lambda rule: merit(rule) + 100 * qualifies(rule)
+            errors & focus & state.pool,
+            rows,
+            starts=STARTS,
+            score=lambda rule: merit(rule) + 100 * qualifies(rule),
         )
 
         members = state.sample_pool & met[:, rule].all(1)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from cbslice_jax.core.blocks import rows_per_block, sum_blocks
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.heads import BaseHead
-from cbslice_jax.core.numerics import ratio
+from cbslice_jax.core.numerics import finite, ratio
 from cbslice_jax.core.rows import Sample
 
 
@@ -67,8 +67,8 @@ def select_concepts(head: BaseHead, sample: Sample, classes: int, config: Config
 
     totals, errors = sum_blocks(
         class_totals,
-        (sample.rows.logits, sample.rows.labels, sample.context),
-        count=sample.count,
+        (finite(sample.rows.logits), sample.rows.labels, sample.context),
+        count=sample.size,
         block=min(128, rows_per_block(head.elements_per_row(concepts, classes))),
     )
     class_ectp = ratio(totals[0], errors[:, None])

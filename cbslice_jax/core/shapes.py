@@ -5,6 +5,11 @@ import jax.numpy as jnp
 from jaxtyping import ArrayLike, PyTree
 
 
+def one_row(rows: PyTree) -> PyTree:
+    """The shapes and types of a single row."""
+    return jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape[1:], jax.typeof(array).dtype), rows)
+
+
 def check_logits(concept_logits: ArrayLike, concepts: int | None = None) -> None:
     """Raises unless the logits are a matrix with columns, `concepts` of them if given."""
     shape = jnp.shape(concept_logits)

@@ -1,10 +1,10 @@
 """The fitted slices as a function: the posterior that assigns a row."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from cbslice_jax.core.blocks import map_rows, rows_per_block, take
 from cbslice_jax.core.interventions import slice_change
@@ -36,7 +36,7 @@ def annotation_states(concepts: Float[Array, "*shape"]) -> Float[Array, "3 *shap
 
 
 def log_prior(rules: Rules, share: Float[Array, " slices"], row: Rows) -> Float[Array, " slices"]:
-    """log p(annotations, label | slice) − log p(annotations, label), if a slice draws from its rule's rows."""
+    """How much likelier a row is among each rule's rows than among all rows, as a logarithm."""
     meets, may_meet = rules.judge(row.concepts, row.labels)
     return jnp.where(meets, -jnp.log(jnp.maximum(share, 1e-12)), -RULE_PENALTY * ~may_meet).astype(
         row.logits.dtype
@@ -118,10 +118,19 @@ class Slicer(NamedTuple):
             self.given(row), scores, narrow(row, self.selection).logits, off, on, self.logit_weight
         )
 
-    def reordered(self, order: Int[Array, " slices"]) -> Self:
-        """The same slices in another order."""
-        names = ("mixture", "residuals", "rules", "share", "reach")
-        return self._replace(**{name: take(getattr(self, name), order) for name in names})
+    def finished(
+        self, active: Bool[Array, " slices"], farthest: Float[Array, " slices"], order: Int[Array, " slices"]
+    ) -> Self:
+        """Drops the slices without members, sets each one's reach, and puts them in order."""
+        log_weights = jnp.where(active, self.mixture.log_weights, IMPOSSIBLE)
+        per_slice: dict[str, Any] = {
+            "mixture": self.mixture._replace(log_weights=log_weights),
+            "residuals": self.residuals._replace(log_weights=log_weights),
+            "rules": self.rules,
+            "share": self.share,
+            "reach": 1.5 * jnp.maximum(farthest, 2),
+        }
+        return self._replace(**take(per_slice, order))
 
 
 def as_rows(

@@ -107,7 +107,7 @@ class Parameters(NamedTuple):
         layers = jax.random.uniform(
             heads_key, (len(outputs), slices + 1, max(width, classes)), dtype, -bound, bound
         )
-        heads = {
+        heads: dict[str, AuxiliaryHead] = {
             name: AuxiliaryHead(layer[1:, : outputs[name]], layer[0, : outputs[name]])
             for name, layer in zip(config.auxiliary, layers, strict=False)
         }
@@ -172,14 +172,14 @@ def train(
         )
         if config.model == "linear":
             losses = Losses(
-                config.aux_weight * sum(losses.auxiliary.values()),
+                config.aux_weight * jnp.stack([*losses.auxiliary.values()]).sum(),
                 jnp.zeros_like(losses.gmm),
                 losses.auxiliary,
             )
         return losses.total, losses
 
     def epoch(
-        before: tuple[Array, optax.OptState], key: PRNGKeyArray
+        before: tuple[Array, optax.OptState], key: Array
     ) -> tuple[tuple[Array, optax.OptState], tuple[Losses, Array]]:
         if random_batches:
             order = (jax.random.uniform(key, (random_batches * size,), jnp.float32) * count).astype(jnp.int32)
@@ -213,7 +213,7 @@ def train(
         )
         is_finite = jnp.isfinite(means.total + after[0] @ after[0])
         kept = jax.tree.map(lambda new, old: jnp.where(is_finite, new, old), tuple(after), before)
-        return kept, (jax.tree.map(jnp.nan_to_num, means), is_finite)
+        return (kept[0], kept[1]), (jax.tree.map(jnp.nan_to_num, means), is_finite)
 
     (flat, _), (history, is_finite) = lax.scan(
         epoch, (flat, transformation.init(flat)), jax.random.split(key, config.epochs)

@@ -7,32 +7,6 @@ from safetensors.numpy import save_file
 from cbslice_jax.models import CBM, ResNet18, encode, train
 
 
-def torch_features(weights, images):
-    """ResNet-18 in PyTorch's functional API, from uint8 images with their channels last."""
-    import torch
-    from torch.nn import functional
-
-    def conv_norm(x, conv, norm, stride):
-        kernel = weights[f"{conv}.weight"]
-        x = functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
-        return functional.batch_norm(
-            x, *(weights[f"{norm}.{name}"] for name in ("running_mean", "running_var", "weight", "bias"))
-        )
-
-    x = (torch.tensor(images) / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
-        [0.229, 0.224, 0.225]
-    )
-    x = functional.max_pool2d(
-        conv_norm(x.permute(0, 3, 1, 2).contiguous(), "conv1", "bn1", 2).relu(), 3, 2, 1
-    )
-    for block in (f"layer{layer}.{index}" for layer in (1, 2, 3, 4) for index in (0, 1)):
-        shrinks = f"{block}.downsample.0.weight" in weights
-        y = conv_norm(x, f"{block}.conv1", f"{block}.bn1", 2 if shrinks else 1).relu()
-        y = conv_norm(y, f"{block}.conv2", f"{block}.bn2", 1)
-        x = (y + (conv_norm(x, f"{block}.downsample.0", f"{block}.downsample.1", 2) if shrinks else x)).relu()
-    return x.mean(dim=(2, 3)).numpy()
-
-
 @pytest.fixture(scope="module")
 def weights():
     """Random arrays with the names and shapes of PyTorch's ResNet-18."""
@@ -86,11 +60,11 @@ def test_features_match_pytorch(size):
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
+    from benchmarks.networks import torch_resnet
+
     coarse = np.random.default_rng(0).integers(0, 256, (4, 28, 28, 3), dtype=np.uint8)
     images = coarse.repeat(8, axis=1).repeat(8, axis=2)[:, : size[0], : size[1]]
-    expected = torch_features(
-        load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")), images
-    )
+    expected = torch_resnet(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")), images)
     assert expected.max() > 1
     np.testing.assert_allclose(encode(ResNet18.pretrained(), images), expected, rtol=0, atol=1e-3)
 

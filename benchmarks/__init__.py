@@ -1,0 +1,1 @@
+"""Speed against PyTorch and scikit-learn: python -m benchmarks"""

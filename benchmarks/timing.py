@@ -1,0 +1,58 @@
+"""Timers, and one line of the results."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+
+class Timing(NamedTuple):
+    """Seconds for the first call, which compiles, and for the fastest of the later ones."""
+
+    first: float
+    best: float
+    result: Any
+
+
+def measure(work: Callable[[], Any], *, repeats: int = 20, budget: float = 2.0) -> Timing:
+    """Calls `work` once, then up to `repeats` more times, stopping once they have taken `budget` seconds."""
+    seconds: list[float] = []
+    while len(seconds) <= repeats and sum(seconds[1:]) < budget:
+        start = time.perf_counter()
+        result = jax.block_until_ready(work())
+        seconds.append(time.perf_counter() - start)
+    return Timing(seconds[0], min(seconds[1:] or seconds), result)
+
+
+class Comparison(NamedTuple):
+    """Our time and a peer's for the same work."""
+
+    work: str
+    peer: str
+    peer_seconds: float
+    seconds: float
+    first_call: float | None
+    target: float | None
+
+    def row(self) -> str:
+        ratio = self.peer_seconds / self.seconds
+        verdict = (
+            ""
+            if self.target is None
+            else f"{self.target:g}×, {'met' if ratio >= self.target else '**missed**'}"
+        )
+        first = "" if self.first_call is None else f"{self.first_call:.2f}"
+        cells = (
+            self.work,
+            self.peer,
+            f"{self.peer_seconds:.3g}",
+            f"{self.seconds:.3g}",
+            first,
+            f"{ratio:.1f}×",
+            verdict,
+        )
+        return f"| {' | '.join(cells)} |"
+
+
+HEADER = "| Work | Peer | Peer, s | Ours, s | First call, s | Ratio | Target |\n|---|---|--:|--:|--:|--:|---|"

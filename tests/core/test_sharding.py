@@ -1,0 +1,114 @@
+import json
+import math
+import os
+import re
+import runpy
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+import cbslice_jax as cb
+from tests.fixtures.planted import HEAD, WEIGHT, planted
+
+KEY = jax.random.key(0)
+EXAMPLE = Path(__file__).parents[2] / "examples" / "multi_host.py"
+COLLECTIVE = re.compile(
+    r"= (.*?) (?:all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
+)
+
+
+def mesh_of(*shape, kind=AxisType.Auto):
+    return jax.make_mesh(shape, ("hosts", "rows")[-len(shape) :], axis_types=(kind,) * len(shape))
+
+
+def exchanged(compiled):
+    """The number of elements in each array that devices exchange."""
+    shapes = re.findall(r"\w+\[([\d,]*)\]", " ".join(COLLECTIVE.findall(compiled.as_text())))
+    return [math.prod(int(size) for size in shape.split(",") if size) for shape in shapes]
+
+
+def test_eight_devices_agree_with_one_and_exchange_no_rows():
+    data, config = planted(rows=40_003)[:3], cb.Config(max_errors=256)
+    rows, mask = cb.shard_rows(mesh_of(2, 4), data)
+    compiled = jax.jit(cb.discover).lower(KEY, HEAD, *rows, mask=mask, config=config).compile()
+
+    sharded, single = (
+        compiled(KEY, HEAD, *rows, mask=mask, config=config),
+        cb.discover(KEY, HEAD, *data, config=config),
+    )
+
+    assert (np.asarray(sharded.assignment)[:40_003] == single.assignment).mean() > 0.9995
+    np.testing.assert_array_equal(sharded.rules.concept[:2], single.rules.concept[:2])
+    np.testing.assert_allclose(sharded.informativeness, single.informativeness, atol=1e-2)
+    assert sharded.assignment.sharding.is_equivalent_to(mask.sharding, 1)
+    assert 0 < max(exchanged(compiled)) <= 256 * 6 < len(mask) / 8
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_ectp_exchanges_nothing(kind):
+    logits = planted()[0]
+    head = cb.Head(lambda values: jax.nn.relu(values @ WEIGHT), inputs="logits")
+    rows, _ = cb.shard_rows(mesh_of(8, kind=kind), logits)
+    assert not exchanged(jax.jit(cb.ectp).lower(head, rows).compile())
+    np.testing.assert_allclose(cb.ectp(head, rows), cb.ectp(head, logits), atol=1e-5)
+
+
+def test_rows_that_do_not_divide_need_no_padding_by_the_caller():
+    logits = planted(rows=1001)[0]
+    replicated = jax.device_put(logits, NamedSharding(mesh_of(8), PartitionSpec()))
+    np.testing.assert_allclose(cb.ectp(HEAD, replicated), cb.ectp(HEAD, logits), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("platform", "config"), [("tpu", cb.Config()), ("cuda", cb.Config()), ("tpu", cb.Config.paper())]
+)
+def test_discover_lowers_for_accelerators_in_full_precision(platform, config):
+    rows, mask = cb.shard_rows(mesh_of(8), planted()[:3])
+    exported = jax.export.export(jax.jit(cb.discover), platforms=[platform])(
+        KEY, HEAD, *rows, mask=mask, config=config
+    )
+    text = exported.mlir_module()
+    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert exported.nr_devices == 8
+    assert "callback" not in text
+    assert products
+    assert all("HIGHEST" in line for line in products)
+
+
+def test_two_processes_agree_with_one():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    environment = os.environ | {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": "2",
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    }
+    processes = [
+        subprocess.Popen(
+            [sys.executable, EXAMPLE, address, "2", str(index)],
+            env=environment,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for index in range(2)
+    ]
+    try:
+        example = runpy.run_path(str(EXAMPLE))
+        rows = map(jnp.concatenate, zip(*map(example["load_rows"], range(2)), strict=True))
+        single = cb.discover(KEY, example["HEAD"], *rows)
+        outputs = [process.communicate(timeout=240)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0, 0]
+    found = json.loads(outputs[0].splitlines()[-1])
+    assert found["sizes"] == single.size.tolist()
+    assert found["assignment"] == single.assignment.tolist()
