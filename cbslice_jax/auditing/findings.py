@@ -13,7 +13,7 @@ from cbslice_jax.auditing.corrections import Correction, find_corrections
 from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.discover import Slices
-from cbslice_jax.core.rows import Status
+from cbslice_jax.core.screening import Status
 
 Findings = dict[str, Any]
 

@@ -5,13 +5,17 @@ import numpy as np
 import optax
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from cbslice_jax.auditing.compiling import quick_jit
 from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.auditing.forward import pad_rows, padded_size, take_rows
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.discover import Slices, discover
-from cbslice_jax.core.rows import Status
+from cbslice_jax.core.interventions import prepare
+from cbslice_jax.core.screening import Status
 from cbslice_jax.core.slicer import Slicer, assign
 
+# Up to these sizes, optimising the program takes longer than it saves.
+SMALL_VALUES, SMALL_ERRORS = 2**20, 2048
 ASSIGN_ROWS = 2048
 
 
@@ -27,9 +31,11 @@ def discover_padded(
     logits, concepts, labels, predictions, context = pad_rows(
         (data.logits, concepts, data.labels, data.predictions, data.context), size
     )
-    slices = discover(
+    optimised = logits.size > SMALL_VALUES or data.is_error.sum() > SMALL_ERRORS
+    slices = quick_jit(discover, bool(optimised), "config", "optimizer")(
         key,
-        data.head,
+        # Outside jit, so that weights which the head closes over are read afresh.
+        prepare(data.head, logits, context),
         logits,
         concepts,
         labels,
@@ -59,6 +65,6 @@ def assign_padded(
     for start in range(0, len(logits), ASSIGN_ROWS):
         rows = slice(start, start + ASSIGN_ROWS)
         block = take_rows((logits, predictions, concepts, labels), rows)
-        results = jax.device_get(assign(slicer, *pad_rows(block, ASSIGN_ROWS)))
+        results = jax.device_get(quick_jit(assign, True)(slicer, *pad_rows(block, ASSIGN_ROWS)))
         assignment[rows], confidence[rows] = take_rows(results, slice(len(block[0])))
     return assignment, confidence

@@ -69,7 +69,6 @@ REFUSED = {
     "'a' more than once": {"concept_names": list("aabcde")},
     "class_names has shape": {"class_names": CLASSES[:3]},
     "outside the classes 0 to 3. They look 1-based": {"labels": LABELS + 1},
-    "labels look 1-based": {"labels": np.minimum(LABELS + 1, 3)},
     "labels look 1-based: ": {"labels": LABELS + 1, "head": None, "class_names": None},
     "'-1' at row 9 .* outside the classes": {"labels": changed(LABELS, 9, -1)},
     "'nan' at row 9 .* needs a class": {"labels": changed(LABELS, 9, np.nan)},
@@ -105,6 +104,12 @@ REFUSED = {
 def test_bad_input_is_named(message):
     with pytest.raises(ValueError, match=message):
         checked(**REFUSED[message])
+
+
+def test_one_based_labels_are_caught_when_the_last_class_is_absent():
+    rows = {key: TOYS[key][LABELS < 3] for key in ("concept_logits", "concepts", "predictions")}
+    with pytest.raises(ValueError, match="look 1-based"):
+        checked(**rows, labels=LABELS[LABELS < 3] + 1)
 
 
 def test_soft_and_unknown_annotations_are_kept():

@@ -4,10 +4,12 @@ import pytest
 
 import cbslice_jax as cb
 from tests.fixtures.toys import (
+    BIAS,
     CONCEPTS,
     ERRORS,
     LARGE_RED_BALLS,
     SHINY_BLUE_BOXES,
+    WEIGHT,
     assert_finite,
     audited,
     main_slice,
@@ -149,6 +151,19 @@ def test_a_single_concept_offset_by_ten_thousand_with_a_scalar_head_and_context(
     np.testing.assert_allclose(mixture.means[[low, high], 0], [9_997, 10_003], atol=0.5)
     assert (mixture.variances[[low, high]] > 0).all()
     assert (mixture.variances[[low, high]] < 3).all()
+
+
+def test_a_plain_function_is_audited_with_its_weights_of_the_moment():
+    weights = {"now": WEIGHT}
+    head = cb.Head(lambda row: row @ weights["now"] + BIAS, inputs="hard")
+    before = audited(head=head)
+    weights["now"] = 2 * WEIGHT
+    after = audited(head=head)
+    assert_finds_both_faults(after)
+    expected = audited(head=cb.LinearHead(2 * WEIGHT, BIAS, inputs="hard"))
+    ectp = [report.slicer.selection.class_ectp for report in (before, after, expected)]
+    np.testing.assert_allclose(ectp[1], ectp[2], rtol=1e-3, atol=1e-5)
+    assert not np.allclose(ectp[0], ectp[1], rtol=1e-3)
 
 
 def test_the_frame_has_the_same_findings():
