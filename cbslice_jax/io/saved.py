@@ -68,6 +68,9 @@ def write_folder(folder: Path, contents: Contents, page: str) -> None:
         for name, text in files.items():
             (staging / name).write_text(text, encoding="utf-8", newline="")
         orbax().save(staging / "model", arrays, custom_metadata=metadata)
+        # Orbax writes the absolute path into this marker, and the folder is meant to be passed on.
+        for marker in (staging / "model").rglob("commit_success.txt"):
+            marker.write_text("", encoding="utf-8")
 
 
 def read_folder(folder: Path) -> Contents:

@@ -38,6 +38,7 @@ def test_a_loaded_report_is_the_saved_one(tmp_path):
     )
     for name in ("report.html", "assignments.csv"):
         assert (tmp_path / "first" / name).read_bytes() == (tmp_path / "second" / name).read_bytes()
+    assert not any(bytes(tmp_path) in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     np.testing.assert_array_equal(loaded.assignment, report.assignment)
     np.testing.assert_array_equal(loaded.assign(NEW["concept_logits"]), report.assign(NEW["concept_logits"]))
 
