@@ -34,7 +34,8 @@ class Config:
       aux_weight: the paper's λ.
       epochs: passes of the optimiser.
       batch_size: errors in each step.
-      batches_per_epoch: random batches in an epoch; `None` is one shuffled pass over the errors.
+      batches_per_epoch: an epoch is this many batches of evenly spaced errors;
+        `None` is one shuffled pass over the errors.
       rank_by: "informativeness" is the paper's SI. "evidence" is how clearly a slice's rule
         fails more often than the other rows.
     """
@@ -51,7 +52,7 @@ class Config:
     restarts: int = 2
     em_steps: int = 10
     model: Literal["mixture", "linear"] = "mixture"
-    auxiliary: tuple[Auxiliary, ...] = ("true", "predicted", "label", "prediction")
+    auxiliary: tuple[Auxiliary, ...] = ("true", "predicted")
     aux_weight: float = 10.0
     epochs: int = 8
     batch_size: int = 64
@@ -88,7 +89,6 @@ class Config:
             max_errors=None,
             concept_filter="ectp",
             warm_start=False,
-            auxiliary=("true", "predicted"),
             epochs=200,
             batch_size=8,
             batches_per_epoch=None,

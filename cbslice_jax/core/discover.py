@@ -107,7 +107,7 @@ def _steps(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Runs on each device's rows. Returns the per-row fields of `Slices`, and the others."""
     (key, head), (rows, context, mask) = shared, local
-    sample_key, fit_key = jax.random.split(key)
+    sample_key, start_key, train_key = jax.random.split(key, 3)
     classes, slices = num_classes(head, rows.logits, context), config.slice_capacity
 
     rows, usable, status = screen(devices, head, rows, context, mask, classes, predict)
@@ -127,7 +127,7 @@ def _steps(
             conditions, pack(is_error), usable_bits, sample, classes, capacity=slices, limit=limit
         )
     usual = usual_logits(devices, rows, usable, selection) if config.warm_start else None
-    slicer, losses, diverged = fit(fit_key, sample, selection, usual, seeds, config, optimizer)
+    slicer, losses, diverged = fit(start_key, train_key, sample, selection, usual, seeds, config, optimizer)
     verdicts, totals = summarise(devices, slicer, head.extremes, rows, errors, num_errors)
     size = totals.classes[0].sum(-1, dtype=jnp.int32)
     farthest = devices.largest(jax.ops.segment_max(verdicts.distance, verdicts.slice, slices))

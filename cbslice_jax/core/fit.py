@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from cbslice_jax.core.blocks import take
+from cbslice_jax.core.blocks import sum_blocks, take
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.em import moments
 from cbslice_jax.core.losses import Losses
@@ -18,7 +18,7 @@ from cbslice_jax.core.rows import Rows, Sample
 from cbslice_jax.core.seeds import Seeds
 from cbslice_jax.core.selection import Selection
 from cbslice_jax.core.sharding import Devices
-from cbslice_jax.core.slicer import Slicer, annotation_states, log_prior, narrow
+from cbslice_jax.core.slicer import Slicer, annotation_states, narrow
 from cbslice_jax.core.training import Examples, Parameters, train
 from cbslice_jax.core.warm_start import assigning_model, warm_start
 
@@ -29,9 +29,13 @@ def usual_logits(
     devices: Devices, rows: Rows, usable: Bool[Array, " rows"], selection: Selection
 ) -> Float[Array, "3 selected"]:
     """Each concept's mean logit over the rows in each of the `annotation_states`."""
-    logits, concepts, _, _ = jax.vmap(narrow, (0, None))(rows, selection)
-    states = jnp.where(usable[None, :, None], annotation_states(concepts), 0)
-    sums, counts = devices.total(((states * jnp.nan_to_num(logits)[None]).sum(1), states.sum(1)))
+
+    def totals(some: tuple[Rows, Array], counted: Bool[Array, " block"]) -> tuple[Array, Array]:
+        logits, concepts, _, _ = jax.vmap(narrow, (0, None))(some[0], selection)
+        states = jnp.where((some[1] & counted)[None, :, None], annotation_states(concepts), 0)
+        return (states * jnp.nan_to_num(logits)[None]).sum(1), states.sum(1)
+
+    sums, counts = devices.total(sum_blocks(totals, (rows, usable), count=len(usable), block=4096))
     return jnp.where(counts > 0, ratio(sums, counts), ratio(sums.sum(0), counts.sum(0))[None])
 
 
@@ -64,7 +68,8 @@ class Scale(NamedTuple):
 
 
 def fit(
-    key: PRNGKeyArray,
+    start_key: PRNGKeyArray,
+    train_key: PRNGKeyArray,
     sample: Sample,
     selection: Selection,
     usual: Float[Array, "3 selected"] | None,
@@ -77,7 +82,6 @@ def fit(
     Args:
       usual: the `usual_logits` for a warm start; `None` for the published one.
     """
-    start_key, train_key = jax.random.split(key)
     rows = jax.vmap(narrow, (0, None))(sample.rows, selection)
     classes, width, dtype = len(selection.class_ectp), len(selection.concepts), rows.logits.dtype
     targets = {
@@ -111,10 +115,7 @@ def fit(
             jnp.stack([rows.logits - expected, rows.logits]), sample.is_real, selection.active
         )
         scale, raw_scale = take(scales, 0), take(scales, 1)
-        prior = jax.vmap(log_prior, (None, None, 0))(seeds.rules, seeds.share, sample.rows)
-        warm = model.maximise(
-            warm_start(start_key, logits, prior, ~seeds.rules.is_empty, sample.size, config)
-        )
+        warm, seeds, prior = warm_start(start_key, logits, sample, seeds, config)
         posterior = (
             jax.nn.softmax(moments(logits) @ model.coefficients(warm).T + prior) * sample.is_real[:, None]
         )
@@ -140,8 +141,7 @@ def fit(
             residuals,
             usual,
             jnp.asarray(logit_weight, dtype),
-            seeds.rules,
-            seeds.share,
+            seeds,
             reach,
         ),
         history,

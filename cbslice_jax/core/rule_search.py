@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from cbslice_jax.core.blocks import sum_blocks
 from cbslice_jax.core.rows import Rows, positions
 from cbslice_jax.core.rules import MAX_CONDITIONS, Rules
 from cbslice_jax.core.sharding import Devices
@@ -27,7 +28,9 @@ def pack(flags: Bool[Array, "rows *sets"]) -> UInt32[Array, "words *sets"]:
     words = -(-len(flags) // 32)
     flags = jnp.pad(flags, [(0, 32 * words - len(flags))] + [(0, 0)] * (flags.ndim - 1))
     bits = flags.reshape(words, 32, *flags.shape[1:]).astype(jnp.uint32)
-    return (bits << lax.broadcasted_iota(jnp.uint32, bits.shape, 1)).sum(1, dtype=jnp.uint32)
+    return lax.reduce(
+        bits << lax.broadcasted_iota(jnp.uint32, bits.shape, 1), np.uint32(0), lax.bitwise_or, (1,)
+    )
 
 
 def conditions_met(rows: Rows, classes: int) -> list[Bool[Array, "rows _"]]:
@@ -120,7 +123,14 @@ class Conditions(NamedTuple):
 
         def extend(rule: Int[Array, " places"]) -> Candidate:
             """The rule with each condition added in turn."""
-            hits, size = self.tally((both & self.rows_meeting(rule)[None])[:, None] & self.bits.T[None])
+
+            def count(words: tuple[Array, Array], counted: Bool[Array, " block"]) -> Array:
+                rows, bits = jnp.where(counted[:, None], words[0], 0), words[1]
+                return lax.population_count(rows[:, :, None] & bits[:, None]).sum(0, dtype=jnp.uint32)
+
+            words = (both & self.rows_meeting(rule)[None]).T, self.bits
+            here = sum_blocks(count, words, count=len(self.bits), block=512)
+            hits, size = self.devices.total(here).astype(jnp.float32)
             gain, cost = contrast(hits, size, *totals), costs + costs[rule].sum()
             # A rule that is not yet worth its cost may be once it has grown.
             merit = jnp.log(jnp.maximum(gain - cost, gain / 100) + 1e-20) - BREVITY * cost

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from cbslice_jax.core.rows import Sample, spread_over
+from cbslice_jax.core.rows import Rows, Sample, spread_over
 from cbslice_jax.core.rule_search import EVERY_ROW, Candidate, Conditions, conditions_met
 from cbslice_jax.core.rules import MAX_CONDITIONS, Rules
 
@@ -20,19 +20,39 @@ SHARPNESS = 2.0
 MIN_ODDS_RATIO, MIN_ODDS_RATIO_TO_REST = 1.5, 4.0
 """A seed's odds of error must be this many times those of all rows, or of the rows still unclaimed."""
 PATTERN_ROWS = 64
+RULE_PENALTY = 30.0
+"""The log-odds that a slice loses for a row that breaks its rule."""
 
 
 class Seeds(NamedTuple):
-    """The rules, with each one's share of the rows, and its `Candidate` evidence and merit."""
+    """The rule that each slice grew from; empty for a slice found by EM.
+
+    Attributes:
+      log_odds: what a slice gains for a row that meets its rule: at least −log(its share of the rows).
+      evidence: see `Candidate`.
+      merit: the logarithm of evidence × error rate², less a charge for length.
+    """
 
     rules: Rules
-    share: Float[Array, " slices"]
+    log_odds: Float[Array, " slices"]
     evidence: Float[Array, " slices"]
     merit: Float[Array, " slices"]
 
     @classmethod
     def none(cls, slices: int) -> Self:
         return cls(Rules.none(slices), *jnp.zeros((3, slices), jnp.float32))
+
+    def claim(self, row: Rows) -> tuple[Bool[Array, " slices"], Bool[Array, " slices"]]:
+        """The best rule that a row meets, if any, and the slices that are open to the row."""
+        meets, may_meet = self.rules.judge(row.concepts, row.labels)
+        claims = meets & (jnp.arange(len(meets)) == jnp.where(meets, self.merit, -jnp.inf).argmax())
+        return claims, claims | (may_meet & ~meets)
+
+    def log_prior(
+        self, claims: Bool[Array, " slices"], is_open: Bool[Array, " slices"]
+    ) -> Float[Array, " slices"]:
+        """What a row's `claim` adds to its log-probability of each slice."""
+        return jnp.where(claims, self.log_odds, jnp.where(is_open, 0, -RULE_PENALTY))
 
 
 def _coincidence(
@@ -114,7 +134,7 @@ def find_seeds(
         retries = is_good & is_coincidence & ~is_retry
         is_kept = is_good & ~retries
         slot = ((jnp.arange(capacity) == state.found) & is_kept)[:, None]
-        figures = jnp.stack([result.size / all_rows, jnp.maximum(result.evidence, 0), merit(result)])
+        figures = jnp.stack([jnp.log(all_rows / result.size), jnp.maximum(result.evidence, 0), merit(result)])
         return _Progress(
             state.found + is_kept,
             jnp.where(slot, rule[None], state.rules),

@@ -11,13 +11,10 @@ from cbslice_jax.core.interventions import slice_change
 from cbslice_jax.core.mixture import Mixture
 from cbslice_jax.core.numerics import IMPOSSIBLE, as_float, finite, full_precision
 from cbslice_jax.core.rows import Rows
-from cbslice_jax.core.rules import Rules
+from cbslice_jax.core.seeds import Seeds
 from cbslice_jax.core.selection import Selection
 from cbslice_jax.core.shapes import check_classes, check_logits, check_shape
 from cbslice_jax.core.sharding import per_device
-
-RULE_PENALTY = 30.0
-"""The log-odds that a slice loses for a row that breaks its rule."""
 
 
 def narrow(row: Rows, selection: Selection) -> Rows:
@@ -35,14 +32,6 @@ def annotation_states(concepts: Float[Array, "*shape"]) -> Float[Array, "3 *shap
     )
 
 
-def log_prior(rules: Rules, share: Float[Array, " slices"], row: Rows) -> Float[Array, " slices"]:
-    """How much likelier a row is among each rule's rows than among all rows, as a logarithm."""
-    meets, may_meet = rules.judge(row.concepts, row.labels)
-    return jnp.where(meets, -jnp.log(jnp.maximum(share, 1e-12)), -RULE_PENALTY * ~may_meet).astype(
-        row.logits.dtype
-    )
-
-
 class Verdict(NamedTuple):
     """One row's likeliest slice, its log-odds, and the row's mean squared distance from it."""
 
@@ -54,7 +43,7 @@ class Verdict(NamedTuple):
 class Slicer(NamedTuple):
     """Everything that `assign` needs. A slice's score for a row is
 
-        log weight + `log_prior` + logit_weight · log N(h − usual logits for the row's annotations)
+        log weight + log prior + logit_weight · log N(h − usual logits for the row's annotations)
 
     With `Config.paper()` the prior and the usual logits are 0 and `logit_weight` is 1, which leaves
     the posterior of `mixture`.
@@ -65,8 +54,7 @@ class Slicer(NamedTuple):
         log-weight −10³⁰.
       residuals: the slices over logits less their usual values.
       usual: each concept's mean logit in each of the `annotation_states`.
-      rules: the rule that each slice grew from; empty for a slice found by EM.
-      share: that rule's share of all rows.
+      seeds: the rules that slices grew from, which give the prior.
       reach: a row that is farther than this from its likeliest slice belongs to none.
     """
 
@@ -75,8 +63,7 @@ class Slicer(NamedTuple):
     residuals: Mixture
     usual: Float[Array, "3 selected"]
     logit_weight: Float[Array, ""]
-    rules: Rules
-    share: Float[Array, " slices"]
+    seeds: Seeds
     reach: Float[Array, " slices"]
 
     def given(self, row: Rows) -> Mixture:
@@ -84,7 +71,7 @@ class Slicer(NamedTuple):
         usual = (annotation_states(narrow(row, self.selection).concepts) * self.usual).sum(0)
         is_blank = jnp.isnan(row.concepts).all()
         return Mixture(
-            self.mixture.log_weights + log_prior(self.rules, self.share, row),
+            self.mixture.log_weights + self.seeds.log_prior(*self.seeds.claim(row)),
             jnp.where(is_blank, self.mixture.means, self.residuals.means + usual[None]),
             jnp.where(is_blank, self.mixture.variances, self.residuals.variances),
         )
@@ -103,7 +90,7 @@ class Slicer(NamedTuple):
         distance = squares.sum() / self.selection.active.sum()
         # A lone slice has no rival, so its most typical members count as the surest.
         log_odds = jnp.where(others > IMPOSSIBLE / 2, scores.max() - others, -distance)
-        is_admitted = self.rules.judge(row.concepts, row.labels)[1] & (scores > IMPOSSIBLE / 2)
+        is_admitted = self.seeds.claim(row)[1] & (scores > IMPOSSIBLE / 2)
         return Verdict(jnp.where(is_admitted[best], best, -1), log_odds, distance)
 
     def ecsa(
@@ -126,8 +113,7 @@ class Slicer(NamedTuple):
         per_slice: dict[str, Any] = {
             "mixture": self.mixture._replace(log_weights=log_weights),
             "residuals": self.residuals._replace(log_weights=log_weights),
-            "rules": self.rules,
-            "share": self.share,
+            "seeds": self.seeds,
             "reach": 1.5 * jnp.maximum(farthest, 2),
         }
         return self._replace(**take(per_slice, order))

@@ -1,5 +1,6 @@
 """Minimises the CB-SLICE loss with optax."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -137,6 +138,11 @@ def default_optimizer(config: Config, batches: Int[Array, ""] | int) -> optax.Gr
     return optax.sgd(lambda step: 0.01 * 0.5 ** (step // (30 * batches)), momentum=0.9)
 
 
+class _Optimised(NamedTuple):
+    flat: Float[Array, " parameters"]
+    state: optax.OptState
+
+
 def train(
     key: PRNGKeyArray,
     parameters: Parameters,
@@ -146,13 +152,14 @@ def train(
     config: Config,
     optimizer: optax.GradientTransformation | None,
 ) -> tuple[Parameters, Losses, Bool[Array, ""]]:
-    """Optimises on the first `count` rows.
+    """Optimises on the first `count` rows. An epoch that ends in NaN or infinity is undone.
 
     Returns:
-      The parameters after the last finite epoch, each epoch's mean losses, and whether any diverged.
+      The parameters, each epoch's mean losses, and whether any epoch was undone.
     """
-    size, random_batches = config.batch_size, config.batches_per_epoch
-    batches = random_batches or (count + size - 1) // size
+    size = config.batch_size
+    rows_per_epoch = count if config.batches_per_epoch is None else config.batches_per_epoch * size
+    batches = (rows_per_epoch + size - 1) // size
     transformation = optax.with_extra_args_support(optimizer or default_optimizer(config, batches))
     # One flat vector makes the update a single kernel.
     flat, unravel = ravel_pytree(parameters)
@@ -160,62 +167,53 @@ def train(
     def objective(
         flat: Array, batch: Examples, mask: Bool[Array, " batch"]
     ) -> tuple[Float[Array, ""], Losses]:
-        parameters = unravel(flat)
+        parameters, (logits, targets, log_prior) = unravel(flat), batch
         losses = loss(
             to_mixture(parameters),
             parameters.heads,
-            batch.logits,
-            batch.targets,
-            log_prior=batch.log_prior,
+            logits,
+            targets,
             aux_weight=config.aux_weight,
             mask=mask,
+            log_prior=log_prior,
         )
         if config.model == "linear":
-            losses = Losses(
-                config.aux_weight * jnp.stack([*losses.auxiliary.values()]).sum(),
-                jnp.zeros_like(losses.gmm),
-                losses.auxiliary,
-            )
+            total = config.aux_weight * jnp.stack([*losses.auxiliary.values()]).sum()
+            losses = Losses(total, jnp.zeros_like(total), losses.auxiliary)
         return losses.total, losses
 
     def epoch(
-        before: tuple[Array, optax.OptState], key: Array
-    ) -> tuple[tuple[Array, optax.OptState], tuple[Losses, Array]]:
-        if random_batches:
-            order = (jax.random.uniform(key, (random_batches * size,), jnp.float32) * count).astype(jnp.int32)
+        before: _Optimised, number: Int[Array, ""]
+    ) -> tuple[_Optimised, tuple[Losses, Bool[Array, ""]]]:
+        if config.batches_per_epoch is None:
+            order = _shuffle(jax.random.fold_in(key, number), count, len(examples.logits))
         else:
-            order = _shuffle(key, count, len(examples.logits))
+            # Every batch spans all the errors, and each epoch shifts a little along them.
+            places = jnp.arange(rows_per_epoch, dtype=jnp.float32).reshape(size, -1).T.ravel()
+            order = ((places + (number + 0.5) / config.epochs) * (count / rows_per_epoch)).astype(jnp.int32)
 
-        def step(
-            index: Int[Array, ""], carry: tuple[Array, optax.OptState, Losses]
-        ) -> tuple[Array, optax.OptState, Losses]:
-            flat, state, means = carry
+        def step(index: Int[Array, ""], carry: tuple[_Optimised, Losses]) -> tuple[_Optimised, Losses]:
+            (flat, state), means = carry
             places = index * size + jnp.arange(size)
-            batch, mask = (
-                take(examples, take(order, places)),
-                places < (len(order) if random_batches else count),
+            batch_loss = functools.partial(
+                objective, batch=take(examples, take(order, places)), mask=places < rows_per_epoch
             )
-            (value, losses), grad = jax.value_and_grad(objective, has_aux=True)(flat, batch, mask)
+            (value, losses), grad = jax.value_and_grad(batch_loss, has_aux=True)(flat)
             updates, state = transformation.update(
-                grad,
-                state,
-                flat,
-                value=value,
-                grad=grad,
-                value_fn=lambda flat: objective(flat, batch, mask)[0],
+                grad, state, flat, value=value, grad=grad, value_fn=lambda flat: batch_loss(flat)[0]
             )
             means = jax.tree.map(lambda mean, term: mean + term / batches, means, losses)
-            return optax.apply_updates(flat, updates), state, means
+            return _Optimised(optax.apply_updates(flat, updates), state), means
 
         zero = jnp.zeros((), flat.dtype)
-        *after, means = lax.fori_loop(
-            0, batches, step, (*before, Losses(zero, zero, dict.fromkeys(config.auxiliary, zero)))
+        after, means = lax.fori_loop(
+            0, batches, step, (before, Losses(zero, zero, dict.fromkeys(config.auxiliary, zero)))
         )
-        is_finite = jnp.isfinite(means.total + after[0] @ after[0])
-        kept = jax.tree.map(lambda new, old: jnp.where(is_finite, new, old), tuple(after), before)
-        return (kept[0], kept[1]), (jax.tree.map(jnp.nan_to_num, means), is_finite)
+        is_finite = jnp.isfinite(means.total + after.flat @ after.flat)
+        kept = jax.tree.map(functools.partial(jnp.where, is_finite), after, before)
+        return kept, (jax.tree.map(jnp.nan_to_num, means), is_finite)
 
-    (flat, _), (history, is_finite) = lax.scan(
-        epoch, (flat, transformation.init(flat)), jax.random.split(key, config.epochs)
-    )
-    return unravel(flat), history, ~is_finite.all()
+    start = _Optimised(flat, transformation.init(flat))
+    end, records = lax.scan(epoch, start, jnp.arange(config.epochs))
+    history, is_finite = records
+    return unravel(end.flat), history, ~is_finite.all()

@@ -8,8 +8,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from cbslice_jax.core.blocks import take
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.em import Model, moments
+from cbslice_jax.core.mixture import Mixture
 from cbslice_jax.core.numerics import IMPOSSIBLE
-from cbslice_jax.core.rows import positions
+from cbslice_jax.core.rows import Sample, positions
+from cbslice_jax.core.seeds import Seeds
 
 MODEL = Model(logit_weight=0.7, prior_rows=2.0, prior_variance=0.5, min_variance=0.02)
 """For standardised logits."""
@@ -17,6 +19,8 @@ SIZES = (1, 2, 4, 8)
 """The numbers of slices that EM tries."""
 INDEPENDENT_CONCEPTS = 12
 """More concepts than this count for no more in a posterior, since they are correlated."""
+MIN_SIGNATURE, HOLD = 2.5, 5.0
+"""A seeded slice whose logits are within this many nats of a slice without a rule gains these log-odds."""
 JOINT_STEPS = 2
 MAX_EM_ROWS = 1024
 SEEDING_ROWS = 128
@@ -79,41 +83,52 @@ def group_by_em(
     return jnp.where(is_populated[best, :, None] & (room > 0), scale * totals[best], 0)
 
 
+def has_signature(
+    mixture: Mixture, size: Float[Array, " slices"], is_seeded: Bool[Array, " slices"], logit_weight: float
+) -> Bool[Array, " slices"]:
+    """Whether each slice's logits stand apart from those of every slice without a rule."""
+    _, means, variances = mixture
+    spread = variances[:, None] / variances[None]
+    divergence = ((means[:, None] - means[None]) ** 2 / variances[None] + spread - 1 - jnp.log(spread)).sum(
+        -1
+    ) / 2
+    nearest = jnp.where((~is_seeded & (size > 0))[None], divergence, jnp.inf).min(1)
+    by_chance = means.shape[1] / jnp.maximum(size, 1)
+    return logit_weight * (nearest - by_chance) >= MIN_SIGNATURE
+
+
 def warm_start(
-    key: PRNGKeyArray,
-    logits: Float[Array, "rows concepts"],
-    log_prior: Float[Array, "rows slices"],
-    is_seeded: Bool[Array, " slices"],
-    count: Int[Array, ""],
-    config: Config,
-) -> Float[Array, "slices moments"]:
-    """Fits the first `count` rows of standardised logits, and returns each slice's totals.
+    key: PRNGKeyArray, logits: Float[Array, "rows concepts"], sample: Sample, seeds: Seeds, config: Config
+) -> tuple[Mixture, Seeds, Float[Array, "rows slices"]]:
+    """Fits the sample's standardised logits.
 
-    Args:
-      log_prior: positive where a row meets a slice's rule.
-      is_seeded: which slices have a rule; they come first.
+    Returns:
+      The mixture, whose seeded slices come first; the seeds with their final log-odds; and each
+      row's log-prior.
     """
-    (length, slices), rows = log_prior.shape, moments(logits)
-    is_real, meets, num_seeds = jnp.arange(length) < count, log_prior > 0, is_seeded.sum()
-    seed = jnp.where(is_real & meets.any(1), meets.argmax(1), -1)
+    rows, model, is_seeded = moments(logits), assigning_model(logits.shape[1]), ~seeds.rules.is_empty
+    claims, is_open = jax.vmap(seeds.claim)(sample.rows)
+    num_seeds = is_seeded.sum()
+    grouped = group_by_em(key, logits, sample.is_real & ~claims.any(1), len(is_seeded) - num_seeds, config)
     # Half an average row keeps a seed alive even if the sample missed all its errors.
-    average = jnp.concatenate(
-        [jnp.ones(1), jnp.zeros(logits.shape[1]), jnp.ones(logits.shape[1])], dtype=rows.dtype
+    reserve = is_seeded[:, None] * jnp.asarray(
+        [[0.5] + [0] * logits.shape[1] + [0.5] * logits.shape[1]], rows.dtype
     )
-    reserve = 0.5 * is_seeded[:, None] * average[None]
-    totals = jax.nn.one_hot(seed, slices, dtype=rows.dtype).T @ rows + reserve
-    grouped = group_by_em(key, logits, is_real & (seed < 0), slices - num_seeds, config)
+    totals = (claims & sample.is_real[:, None]).astype(rows.dtype).T @ rows + reserve
     totals = totals.at[num_seeds + jnp.arange(len(grouped))].add(grouped, mode="drop")
+    mixture = model.maximise(totals)
 
-    # Errors that meet a rule by chance now move to the slices that they resemble.
-    model = assigning_model(logits.shape[1])
-    start = model.coefficients(model.maximise(totals))[None]
-    return model.iterate(
-        start,
+    # Errors that meet a rule by chance can now leave its slice, but only where the logits tell them apart.
+    holds_on = ~has_signature(mixture, totals[:, 0], is_seeded, model.logit_weight)
+    seeds = seeds._replace(log_odds=jnp.where(holds_on, seeds.log_odds + HOLD, seeds.log_odds))
+    log_prior = jax.vmap(seeds.log_prior)(claims, is_open).astype(rows.dtype)
+    totals, _ = model.iterate(
+        model.coefficients(mixture)[None],
         rows,
-        count=count,
+        count=sample.size,
         steps=JOINT_STEPS,
         block=BLOCK,
         log_prior=log_prior,
         prior_totals=reserve[None],
-    )[0][0]
+    )
+    return model.maximise(totals[0]), seeds, log_prior

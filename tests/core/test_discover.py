@@ -182,7 +182,8 @@ def test_the_published_procedure():
     posterior = slices.mixture.posterior(logits)
     np.testing.assert_array_equal(slices.assignment[errors], posterior.argmax(1))
     informativeness = cb.informativeness(cb.membership(posterior), logits, slices.predictions[errors], 3)
-    np.testing.assert_allclose(slices.informativeness, informativeness, atol=0.01)
+    # The returned mixture leaves out the slices without members, which held a little of the posterior.
+    np.testing.assert_allclose(slices.informativeness, informativeness, atol=0.03)
     assert (np.diff(slices.informativeness) <= 0).all()
     assert slices.diagnostics.losses.total[-1] < 0.6 * slices.diagnostics.losses.total[0]
     assert f1(slices)[1] > 0.8

@@ -52,7 +52,7 @@ def test_a_failing_conjunction_is_found_and_unknowns_match_nothing(seed):
     group = (concepts[:, rng.choice(CONCEPTS, 3, replace=False)] == [1, 1, 0]).all(1)
     seeds = seeds_of(concepts, group | (rng.random(ROWS) < 0.05))
     np.testing.assert_array_equal(rows_of(seeds.rules, 0, concepts), group)
-    np.testing.assert_allclose(seeds.share[0], group.mean(), rtol=1e-5)
+    np.testing.assert_allclose(np.exp(-seeds.log_odds[0]), group.mean(), rtol=1e-5)
 
 
 def test_two_failing_species_are_not_lumped_together():
