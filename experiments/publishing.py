@@ -30,6 +30,6 @@ def publish(
     figure.savefig(args.results / f"{name}.png", dpi=90)
     if args.docs.exists():
         block = re.compile(rf"(?<=<!-- {re.escape(name)} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        page = block.sub(lambda _: f"\n{text}\n", args.docs.read_text(encoding="utf-8"))
+        page = block.sub(lambda _: f"\n{text}\n", args.docs.read_text(encoding="utf-8"), count=1)
         args.docs.write_text(page, encoding="utf-8")
     print(text)

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from itertools import islice, product
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from experiments.case import Outputs
 from experiments.slicing import Search, Slicing
 
-MARGIN = 0.2  # how far a slice's error rate must exceed the overall one
+DEPTHS, MIN_SIZES, COUNTS = (3, 1), (10, 30), (10, 100, 1000)
+MARGINS = (0.2, 0.05)  # how far a slice's error rate must exceed the overall one
+TRIPLE = ["first", "second", "third"]
 
 
 def conditions(concepts: Float[np.ndarray, "rows concepts"]) -> Bool[np.ndarray, "rows conditions"]:
@@ -46,34 +49,47 @@ def conjunctions(
     return np.argwhere(found), rates[found], sizes[found]
 
 
-def ranked_slices(
-    concepts: Float[np.ndarray, "rows concepts"], outputs: Outputs, min_size: int
-) -> Iterator[Bool[np.ndarray, " rows"]]:
-    """Distinct member sets within each true class: least accurate first, then largest."""
+def candidates(
+    concepts: Float[np.ndarray, "rows concepts"], outputs: Outputs
+) -> tuple[dict[int, Bool[np.ndarray, "rows conditions"]], pd.DataFrame]:
+    """Each true class's conditions, and all conjunctions: least accurate, largest and shortest first."""
     errors, tables, found = outputs.errors, {}, []
     for label in np.unique(outputs.labels[errors]):
         rows = outputs.labels == label
         tables[label] = conditions(concepts[rows])
-        triples, rates, sizes = conjunctions(tables[label], errors[rows], min_size, errors.mean() + MARGIN)
-        found.append((np.full(len(rates), label), triples, rates, sizes))
-    labels, triples, rates, sizes = map(np.concatenate, zip(*found, strict=True))
+        triples, rates, sizes = conjunctions(
+            tables[label], errors[rows], min(MIN_SIZES), errors.mean() + min(MARGINS)
+        )
+        columns = {"label": label, "margin": rates - errors.mean(), "size": sizes}
+        found.append(pd.DataFrame(triples, columns=TRIPLE).assign(**columns, depth=(triples > 0).sum(axis=1)))
+    return tables, pd.concat(found).sort_values(["margin", "size", "depth"], ascending=[False, False, True])
+
+
+def distinct_members(
+    tables: dict[int, Bool[np.ndarray, "rows conditions"]],
+    ranked: pd.DataFrame,
+    labels: Int[np.ndarray, " rows"],
+) -> Iterator[Bool[np.ndarray, " rows"]]:
+    """The members of each conjunction, without repeats."""
     seen = set()
-    for index in np.lexsort((np.count_nonzero(triples, axis=1), -sizes, -rates)):
-        members = outputs.labels == labels[index]
-        members[members.copy()] = tables[labels[index]][:, triples[index]].all(axis=1)
-        if (signature := members.tobytes()) not in seen:
+    for label, *triple in ranked[["label", *TRIPLE]].itertuples(index=False):
+        within_class = tables[label][:, triple].all(axis=1)
+        if (signature := (label, within_class.tobytes())) not in seen:
             seen.add(signature)
+            members = np.zeros(len(labels), bool)
+            members[labels == label] = within_class
             yield members
 
 
 def search(outputs: Outputs, seed: int) -> Search:
     """Membership is binary, so all members are equally sure."""
     sources = {"annotated": outputs.concepts, "predicted": (outputs.concept_logits > 0).astype(float)}
-    for (name, concepts), min_size in product(sources.items(), (10, 30)):
-        top = list(islice(ranked_slices(concepts, outputs, min_size), 1000)) or [
-            np.zeros_like(outputs.errors)
-        ]
-        for count in (10, 100, 1000):
-            members = np.stack(top[:count], axis=1)[outputs.errors]
-            slicing = Slicing.from_overlapping(members, np.zeros(members.shape))
-            yield f"top {count}, {name} concepts, {min_size} rows or more", slicing
+    for name, concepts in sources.items():
+        tables, found = candidates(concepts, outputs)
+        for depth, size, margin in product(DEPTHS, MIN_SIZES, MARGINS):
+            ranked = found[(found["depth"] <= depth) & (found["size"] >= size) & (found["margin"] >= margin)]
+            top = list(islice(distinct_members(tables, ranked, outputs.labels), max(COUNTS)))
+            members = np.stack(top or [np.zeros_like(outputs.errors)], axis=1)[outputs.errors]
+            for count in COUNTS:
+                slicing = Slicing.from_overlapping(members[:, :count], np.zeros(members.shape))
+                yield f"top {count}, {name}, depth {depth}, size {size}, margin {margin}", slicing

@@ -12,13 +12,15 @@ from experiments import ablations, compare, evaluation, images, make_cases, swee
 from experiments.case import Case
 from experiments.slicing import METRICS
 
+PAGE = "Before\n<!-- cases -->\n{}<!-- end -->\nBetween\n<!-- other -->\nkept\n<!-- end -->\n"
+
 
 @pytest.fixture
 def folders(tmp_path, monkeypatch):
     """Arguments that keep a command out of the repository."""
     monkeypatch.setattr(jax, "clear_caches", lambda: None)  # Other tests share the compiled programs.
     monkeypatch.setattr(compare, "CONFIGS", {"CB-SLICE, default": cb.Config()})
-    (tmp_path / "page.md").write_text("Before\n<!-- cases -->\nstale\n<!-- end -->\nAfter\n")
+    (tmp_path / "page.md").write_text(PAGE.format(""))
     names = {"work": "work", "results": "results", "docs": "page.md"}
     return [f"--{option}={tmp_path / name}" for option, name in names.items()]
 
@@ -40,12 +42,12 @@ def test_compare_publishes_and_resumes(case_folder, folders, tmp_path, monkeypat
     assert list(scores.index) == ["CB-SLICE, default", "K-Means"]
     assert scores.loc["CB-SLICE, default", "F1@10"] > 0.9
     table = (tmp_path / "results" / "cases.md").read_text()
-    assert (tmp_path / "page.md").read_text() == f"Before\n<!-- cases -->\n\n{table}\n<!-- end -->\nAfter\n"
+    assert (tmp_path / "page.md").read_text() == PAGE.format(f"\n{table}\n")
     assert (tmp_path / "results" / "cases.png").read_bytes().startswith(b"\x89PNG")
 
     monkeypatch.setattr(cb, "discover", lambda *args, **kwargs: 1 / 0)
     compare.main(arguments)
-    assert (tmp_path / "results" / "cases.md").read_text() == table
+    assert (tmp_path / "page.md").read_text() == PAGE.format(f"\n{table}\n")
     monkeypatch.setattr(evaluation, "CORE_VERSION", "changed")
     with pytest.raises(ZeroDivisionError):
         compare.main(arguments)
