@@ -1,7 +1,8 @@
 """The expected change of a distribution under concept interventions."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -41,10 +42,20 @@ def kl(
         return jnp.maximum(
             -(log_likelier + odds * (log_rarer + jnp.abs(margin))) / (1 + odds) - jnp.log1p(odds), 0
         )
-    after = after - lax.stop_gradient(after.max(-1, keepdims=True))
-    mass = jnp.exp(after)
-    total = mass.sum(-1)
-    return jnp.maximum((mass * (after - log_before[None])).sum(-1) / total - jnp.log(total), 0)
+    return kl_in_parts([after], [log_before])
+
+
+def kl_in_parts(
+    after: Sequence[Float[Array, "concepts _"]], log_before: Sequence[Float[Array, " _"]]
+) -> Float[Array, " concepts"]:
+    """`kl` with the outcomes split into parts, given the floored log-probabilities before."""
+    top = lax.stop_gradient(functools.reduce(jnp.maximum, (part.max(-1, keepdims=True) for part in after)))
+    total = log_ratio = jnp.zeros_like(top[:, 0])
+    for part, log_part_before in zip(after, log_before, strict=True):
+        mass = jnp.exp(part - top)
+        total += mass.sum(-1)
+        log_ratio += (mass * (part - top - log_part_before[None])).sum(-1)
+    return jnp.maximum(log_ratio / total - jnp.log(total), 0)
 
 
 def kl_after_unit_shifts(

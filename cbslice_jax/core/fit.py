@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from cbslice_jax.core.blocks import sum_blocks, take
+from cbslice_jax.core.blocks import rows_per_block, sum_blocks, take
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.em import moments
 from cbslice_jax.core.losses import Losses
@@ -18,7 +18,7 @@ from cbslice_jax.core.rows import Rows, Sample
 from cbslice_jax.core.seeds import Seeds
 from cbslice_jax.core.selection import Selection
 from cbslice_jax.core.sharding import Devices
-from cbslice_jax.core.slicer import Slicer, annotation_states, narrow
+from cbslice_jax.core.slicer import Slicer, annotation_states, expected_logits, narrow
 from cbslice_jax.core.training import Examples, Parameters, train
 from cbslice_jax.core.warm_start import assigning_model, warm_start
 
@@ -30,12 +30,17 @@ def usual_logits(
 ) -> Float[Array, "3 selected"]:
     """Each concept's mean logit over the rows in each of the `annotation_states`."""
 
-    def totals(some: tuple[Rows, Array], counted: Bool[Array, " block"]) -> tuple[Array, Array]:
+    def totals(some: tuple[Rows, Array], counted: Bool[Array, " block"]) -> Float[Array, "2 3 selected"]:
         logits, concepts, _, _ = jax.vmap(narrow, (0, None))(some[0], selection)
-        states = jnp.where((some[1] & counted)[None, :, None], annotation_states(concepts), 0)
-        return (states * jnp.nan_to_num(logits)[None]).sum(1), states.sum(1)
+        states, weights = annotation_states(concepts), (some[1] & counted).astype(logits.dtype)
+        terms = [state * jnp.nan_to_num(logits) for state in states] + list(states)
+        return (weights @ jnp.concatenate(terms, 1)).reshape(2, len(states), -1)
 
-    sums, counts = devices.total(sum_blocks(totals, (rows, usable), count=len(usable), block=4096))
+    sums, counts = devices.total(
+        sum_blocks(
+            totals, (rows, usable), count=len(usable), block=rows_per_block(8 * len(selection.concepts))
+        )
+    )
     return jnp.where(counts > 0, ratio(sums, counts), ratio(sums.sum(0), counts.sum(0))[None])
 
 
@@ -110,7 +115,7 @@ def fit(
         residuals, usual, logit_weight = mixture, jnp.zeros((3, width), dtype), 1.0
     else:
         model = assigning_model(width)
-        expected = (annotation_states(rows.concepts) * usual[:, None]).sum(0)
+        expected = jax.vmap(expected_logits, (0, None))(rows.concepts, usual)
         (logits, raw_logits), scales = jax.vmap(Scale.standardise, (0, None, None))(
             jnp.stack([rows.logits - expected, rows.logits]), sample.is_real, selection.active
         )

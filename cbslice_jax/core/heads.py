@@ -165,7 +165,8 @@ class LinearHead(BaseHead):
         return self.inputs == "hard" and jnp.shape(self.weight)[1] > 16
 
     def elements_per_row(self, concepts: int, classes: int) -> int:
-        return max(concepts, classes) * 2 if self._uses_products else concepts * classes
+        # Shifted logits are fused into the sums over classes, so they take less room than their size.
+        return max(concepts, classes) * 2 if self._uses_products else concepts * classes // 4 + concepts
 
     def prepared(self, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree) -> BaseHead:
         _check_layer("", self.weight, self.bias, jnp.shape(concept_logits)[1])

@@ -5,12 +5,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from cbslice_jax.core.blocks import map_rows, rows_per_block
-from cbslice_jax.core.divergence import expected_change, kl
+from cbslice_jax.core.divergence import LOG_FLOOR, expected_change, kl_in_parts
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.mixture import Mixture
 from cbslice_jax.core.numerics import ON, finite, full_precision
 from cbslice_jax.core.shapes import check_context, check_logits, one_row
 from cbslice_jax.core.sharding import per_device
+
+MAX_UNROLLED = 32
+"""Writing out the sums over this many slices makes one kernel, which runs faster and compiles slower."""
 
 
 def prepare(head: BaseHead, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree) -> BaseHead:
@@ -82,15 +85,19 @@ def slice_change(
     off: Float[Array, "#concepts"],
     on: Float[Array, "#concepts"],
     logit_weight: Float[Array, ""] | float = 1.0,
+    *,
+    unroll: bool = False,
 ) -> Float[Array, " concepts"]:
     """One row's ECSA, where the posterior's `scores` hold `logit_weight` times the mixture's log-density."""
     before = jax.nn.log_softmax(scores)
-    return expected_change(
-        lambda values: kl(before[None] + logit_weight * mixture.shifts(logits, values), before),
-        logits,
-        off,
-        on,
-    )
+    parts = [slice(i, i + 1) for i in range(len(scores))] if unroll else [slice(None)]
+
+    def divergence(values: Float[Array, " concepts"]) -> Float[Array, " concepts"]:
+        shifts = (Mixture(*(field[part] for field in mixture)).shifts(logits, values) for part in parts)
+        after = [before[None, part] + logit_weight * shift for part, shift in zip(parts, shifts, strict=True)]
+        return kl_in_parts(after, [jnp.maximum(before[part], LOG_FLOOR) for part in parts])
+
+    return expected_change(divergence, logits, off, on)
 
 
 @jax.jit
@@ -114,7 +121,9 @@ def ecsa(
         mixture, off, on = shared
 
         def change(logits: Float[Array, " concepts"]) -> Float[Array, " concepts"]:
-            return slice_change(mixture, mixture.log_joint(logits), logits, off, on)
+            return slice_change(
+                mixture, mixture.log_joint(logits), logits, off, on, unroll=len(mixture.means) <= MAX_UNROLLED
+            )
 
         return map_rows(
             lambda logits: change(finite(logits)), rows, block=rows_per_block(mixture.means.size)

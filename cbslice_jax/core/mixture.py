@@ -39,4 +39,4 @@ class Mixture(NamedTuple):
     ) -> Float[Array, "concepts slices"]:
         """Row i is the change in `log_joint` from setting concept i to `values[i]`."""
         logits, values = logits[:, None], values[:, None]
-        return (logits - values) * ((logits + values) / 2 - self.means.T) / self.variances.T
+        return (logits - values) * ((logits + values) / 2 - self.means.T) * (1 / self.variances).T

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from cbslice_jax.core.blocks import sum_blocks
+from cbslice_jax.core.blocks import take
 from cbslice_jax.core.rows import Rows, positions
 from cbslice_jax.core.rules import MAX_CONDITIONS, Rules
 from cbslice_jax.core.sharding import Devices
@@ -76,13 +76,13 @@ class Candidate(NamedTuple):
 class Conditions(NamedTuple):
     """The rows that meet each condition. A rule is `MAX_CONDITIONS` of their numbers."""
 
-    bits: UInt32[Array, "words conditions"]
+    bits: UInt32[Array, "conditions words"]
     num_concepts: int
     devices: Devices
 
     @classmethod
     def of(cls, rows: Rows, classes: int, devices: Devices) -> Self:
-        bits = jnp.concatenate([pack(flags) for flags in conditions_met(rows, classes)], 1)
+        bits = jnp.concatenate([pack(flags).T for flags in conditions_met(rows, classes)])
         return cls(bits, rows.concepts.shape[1], devices)
 
     def rules(self, numbers: Int[Array, "slices places"]) -> Rules:
@@ -93,7 +93,7 @@ class Conditions(NamedTuple):
         return Rules(jnp.maximum(numbers.max(-1) - 2 * concepts, 0) - 1, concept, is_present & is_concept)
 
     def rows_meeting(self, rule: Int[Array, " places"]) -> UInt32[Array, " words"]:
-        return lax.reduce(jnp.take(self.bits, rule, 1, mode="clip"), EVERY_ROW, lax.bitwise_and, (1,))
+        return lax.reduce(take(self.bits, rule), EVERY_ROW, lax.bitwise_and, (0,))
 
     def tally(self, rows: UInt32[Array, "*sets words"]) -> Float[Array, "*sets"]:
         """How many rows a bitset holds, over all devices."""
@@ -112,7 +112,7 @@ class Conditions(NamedTuple):
         From each of the `starts` best first conditions, the other places are filled greedily, and
         then the earlier ones are reconsidered.
         """
-        concepts, classes = self.num_concepts, self.bits.shape[1] - 2 * self.num_concepts - 1
+        concepts, classes = self.num_concepts, len(self.bits) - 2 * self.num_concepts - 1
         # Half the prior goes to each kind of condition, so with few classes the label is cheap.
         costs = jnp.asarray(
             [0] + [math.log(4 * concepts)] * 2 * concepts + [math.log(2 * classes)] * classes, jnp.float32
@@ -123,14 +123,11 @@ class Conditions(NamedTuple):
 
         def extend(rule: Int[Array, " places"]) -> Candidate:
             """The rule with each condition added in turn."""
-
-            def count(words: tuple[Array, Array], counted: Bool[Array, " block"]) -> Array:
-                rows, bits = jnp.where(counted[:, None], words[0], 0), words[1]
-                return lax.population_count(rows[:, :, None] & bits[:, None]).sum(0, dtype=jnp.uint32)
-
-            words = (both & self.rows_meeting(rule)[None]).T, self.bits
-            here = sum_blocks(count, words, count=len(self.bits), block=512)
-            hits, size = self.devices.total(here).astype(jnp.float32)
+            rows = both & self.rows_meeting(rule)[None]
+            # XLA fuses a sum of pairs with the counting; for a plain sum it stores every count first.
+            counts = tuple(lax.population_count(kind[None] & self.bits) for kind in rows)
+            here = lax.reduce(counts, (np.uint32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), (1,))
+            hits, size = (count.astype(jnp.float32) for count in self.devices.total(here))
             gain, cost = contrast(hits, size, *totals), costs + costs[rule].sum()
             # A rule that is not yet worth its cost may be once it has grown.
             merit = jnp.log(jnp.maximum(gain - cost, gain / 100) + 1e-20) - BREVITY * cost

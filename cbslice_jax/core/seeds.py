@@ -119,7 +119,7 @@ def find_seeds(
         # After a coincidence, one round looks for the rule of its commonest pattern alone.
         is_retry = state.pattern.any()
         focus = lax.reduce(
-            jnp.where(state.pattern[None], conditions.bits, EVERY_ROW), EVERY_ROW, lax.bitwise_and, (1,)
+            jnp.where(state.pattern[:, None], conditions.bits, EVERY_ROW), EVERY_ROW, lax.bitwise_and, (0,)
         )
         rule, result = conditions.search(
             errors & focus & state.pool,

@@ -25,11 +25,22 @@ def narrow(row: Rows, selection: Selection) -> Rows:
     )
 
 
-def annotation_states(concepts: Float[Array, "*shape"]) -> Float[Array, "3 *shape"]:
+def annotation_states(concepts: Float[Array, "*shape"]) -> tuple[Float[Array, "*shape"], ...]:
     """How far each concept is annotated as present, as absent, or not at all."""
-    return jnp.stack(
-        [jnp.nan_to_num(concepts), jnp.nan_to_num(1 - concepts), jnp.isnan(concepts)], dtype=concepts.dtype
+    unknown = jnp.isnan(concepts)
+    return (
+        jnp.where(unknown, 0, concepts),
+        jnp.where(unknown, 0, 1 - concepts),
+        unknown.astype(concepts.dtype),
     )
+
+
+def expected_logits(
+    concepts: Float[Array, " selected"], usual: Float[Array, "3 selected"]
+) -> Float[Array, " selected"]:
+    """The usual logits of a row with these annotations."""
+    present, absent, unknown = annotation_states(concepts)
+    return present * usual[0] + absent * usual[1] + unknown * usual[2]
 
 
 class Verdict(NamedTuple):
@@ -68,7 +79,7 @@ class Slicer(NamedTuple):
 
     def given(self, row: Rows) -> Mixture:
         """The slices over raw logits, given one row's annotations and label."""
-        usual = (annotation_states(narrow(row, self.selection).concepts) * self.usual).sum(0)
+        usual = expected_logits(narrow(row, self.selection).concepts, self.usual)
         is_blank = jnp.isnan(row.concepts).all()
         return Mixture(
             self.mixture.log_weights + self.seeds.log_prior(*self.seeds.claim(row)),

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from cbslice_jax.core.blocks import take
 from cbslice_jax.core.config import Config
@@ -87,7 +87,10 @@ class Parameters(NamedTuple):
         """The published start, around a first batch of errors."""
         slices, width, dtype = config.slice_capacity, rows.logits.shape[1], rows.logits.dtype
         batch_key, means_key, heads_key = jax.random.split(key, 3)
-        batch = take(rows, _shuffle(batch_key, count, len(rows.labels))[: config.batch_size])
+        batch = take(
+            rows,
+            _shuffle(jax.random.bits(batch_key, rows.labels.shape, jnp.uint32), count)[: config.batch_size],
+        )
         is_real = (jnp.arange(len(batch.labels)) < jnp.maximum(count, 1))[:, None]
         centre = batch.logits.mean(0, where=is_real)
         variance = ((batch.logits - centre[None]) ** 2).sum(0, where=is_real) / jnp.maximum(
@@ -120,15 +123,14 @@ class Parameters(NamedTuple):
         )
 
 
-def _shuffle(key: PRNGKeyArray, count: Int[Array, ""], capacity: int) -> Int[Array, " capacity"]:
-    """Permutes the first `count` indices, in time proportional to `count` (Fisher–Yates)."""
-    draws = jax.random.uniform(key, (capacity,), jnp.float32)
+def _shuffle(bits: UInt32[Array, " capacity"], count: Int[Array, ""]) -> Int[Array, " capacity"]:
+    """Permutes the first `count` indices by random bits, in time proportional to `count` (Fisher–Yates)."""
 
     def insert(index: Int[Array, ""], order: Int[Array, " capacity"]) -> Int[Array, " capacity"]:
-        other = (draws[index] * (index + 1)).astype(jnp.int32)
+        other = ((bits[index] >> 8).astype(jnp.float32) / 2**24 * (index + 1)).astype(jnp.int32)
         return order.at[index].set(order[other]).at[other].set(index)
 
-    return lax.fori_loop(jnp.int32(0), count, insert, jnp.zeros(capacity, jnp.int32))
+    return lax.fori_loop(jnp.int32(0), count, insert, jnp.zeros(len(bits), jnp.int32))
 
 
 def default_optimizer(config: Config, batches: Int[Array, ""] | int) -> optax.GradientTransformation:
@@ -163,6 +165,7 @@ def train(
     transformation = optax.with_extra_args_support(optimizer or default_optimizer(config, batches))
     # One flat vector makes the update a single kernel.
     flat, unravel = ravel_pytree(parameters)
+    bits = jax.random.bits(key, (config.epochs + len(examples.logits),), jnp.uint32)
 
     def objective(
         flat: Array, batch: Examples, mask: Bool[Array, " batch"]
@@ -186,7 +189,8 @@ def train(
         before: _Optimised, number: Int[Array, ""]
     ) -> tuple[_Optimised, tuple[Losses, Bool[Array, ""]]]:
         if config.batches_per_epoch is None:
-            order = _shuffle(jax.random.fold_in(key, number), count, len(examples.logits))
+            # An odd multiple of uniform bits is uniform too, and costs less than a new draw.
+            order = _shuffle(bits[config.epochs :] * (bits[number] | 1), count)
         else:
             # Every batch spans all the errors, and each epoch shifts a little along them.
             places = jnp.arange(rows_per_epoch, dtype=jnp.float32).reshape(size, -1).T.ravel()
