@@ -134,11 +134,14 @@ def _steps(
     active, is_seeded = size > 0, ~seeds.rules.is_empty
 
     # 3. Explain them.
-    keywords = totals.profile.keywords(config.num_keywords, selection.active)
+    described = describe(conditions, verdicts.slice, usable_bits, active & ~is_seeded)
+    in_rule = (seeds.rules.concept[..., None] == selection.concepts[None, None]).any(1)
+    keywords = totals.profile.keywords(
+        config.num_keywords, selection.active, in_rule if config.warm_start else None
+    )
     keywords = keywords._replace(
         concept=jnp.where(keywords.concept >= 0, selection.concepts[keywords.concept], -1)
     )
-    described = describe(conditions, verdicts.slice, usable_bits, active & ~is_seeded)
     label, prediction = totals.classes.argmax(-1).astype(jnp.int32)
 
     # 4. Rank them. SI is at most 1, so by evidence the seeded slices come first.
@@ -166,6 +169,6 @@ def _steps(
     }
     return per_row, take(per_slice, order) | {
         "status": status | Status.NO_ERRORS.value * (sample.size == 0) | Status.DIVERGED.value * diverged,
-        "slicer": slicer.finished(active, farthest, order),
+        "slicer": slicer.finished(size, farthest, order),
         "diagnostics": Diagnostics(losses, devices.total(num_errors), sample.size),
     }

@@ -8,8 +8,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cbslice_jax.core.numerics import full_precision, ratio
 
-NEGLIGIBLE_ECSA = 1e-6
-"""Below this, a mean ECSA is rounding error in float32."""
+NEGLIGIBLE_ECSA = 0.05
+"""Interventions this weak move next to no member out of a slice."""
 
 
 class Keywords(NamedTuple):
@@ -59,17 +59,31 @@ class Profile(NamedTuple):
         ]
         return cls(*jnp.split(membership.T @ jnp.concatenate(values, 1), len(values), 1))
 
-    def keywords(self, count: int, active: Bool[Array, " concepts"] | bool = True) -> Keywords:
+    def keywords(
+        self,
+        count: int,
+        active: Bool[Array, " concepts"] | bool = True,
+        in_rule: Bool[Array, "slices concepts"] | None = None,
+    ) -> Keywords:
+        """The `count` active concepts with the highest mean ECSA.
+
+        Given `in_rule`, concepts with a `NEGLIGIBLE_ECSA` count as tied. Those in the slice's rule
+        win the tie, and then those whose predicted value sets the slice apart.
+        """
         ecsa, predicted = ratio(self.ecsa, self.size), ratio(self.predicted, self.size)
-        ecsa = jnp.where(ecsa > NEGLIGIBLE_ECSA, ecsa, 0)
         actual = jnp.where(self.annotated > 0, ratio(self.actual, self.annotated), -1)
-        # Where no intervention moves a slice, the concepts that set it apart break the tie.
-        unusual = jnp.abs(predicted - ratio(self.predicted.sum(0), self.size.sum(0))[None])
+        score = ecsa
+        if in_rule is not None:
+            unusual = jnp.abs(predicted - ratio(self.predicted.sum(0), self.size.sum(0))[None])
+            score = jnp.where(ecsa > NEGLIGIBLE_ECSA, 2 + ecsa, in_rule + unusual)
         usable = jnp.broadcast_to(active, ecsa.shape) & (self.size > 0)
-        score = jnp.where(usable, jnp.where(ecsa > 0, ecsa, unusual - 1), -2)
-        concept = lax.top_k(score, min(count, score.shape[1]))[1]
-        usable, *means = jnp.take_along_axis(jnp.stack([usable, ecsa, predicted, actual]), concept[None], 2)
-        return Keywords(jnp.where(usable > 0, concept, -1), *means)
+        count = min(count, ecsa.shape[1])
+        is_kept = nn.one_hot(
+            lax.top_k(jnp.where(usable, score, -1), count)[1], ecsa.shape[1], dtype=bool
+        ).any(1)
+        ecsa, concept = lax.top_k(jnp.where(usable & is_kept, ecsa, -1), count)
+        means = jnp.take_along_axis(jnp.stack([predicted, actual]), concept[None], 2)
+        return Keywords(jnp.where(ecsa >= 0, concept, -1), jnp.maximum(ecsa, 0), *means)
 
 
 @full_precision

@@ -22,6 +22,8 @@ MIN_ODDS_RATIO, MIN_ODDS_RATIO_TO_REST = 1.5, 4.0
 PATTERN_ROWS = 64
 RULE_PENALTY = 30.0
 """The log-odds that a slice loses for a row that breaks its rule."""
+BENEFIT_OF_DOUBT = 2.0
+"""What it gains for a row whose missing annotations or label leave the rule undecided."""
 
 
 class Seeds(NamedTuple):
@@ -52,7 +54,8 @@ class Seeds(NamedTuple):
         self, claims: Bool[Array, " slices"], is_open: Bool[Array, " slices"]
     ) -> Float[Array, " slices"]:
         """What a row's `claim` adds to its log-probability of each slice."""
-        return jnp.where(claims, self.log_odds, jnp.where(is_open, 0, -RULE_PENALTY))
+        unclaimed = jnp.where(is_open, BENEFIT_OF_DOUBT * ~self.rules.is_empty, -RULE_PENALTY)
+        return jnp.where(claims, self.log_odds, unclaimed)
 
 
 def _coincidence(

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from cbslice_jax.core.blocks import map_rows, rows_per_block, take
 from cbslice_jax.core.interventions import slice_change
@@ -117,15 +117,16 @@ class Slicer(NamedTuple):
         )
 
     def finished(
-        self, active: Bool[Array, " slices"], farthest: Float[Array, " slices"], order: Int[Array, " slices"]
+        self, size: Int[Array, " slices"], farthest: Float[Array, " slices"], order: Int[Array, " slices"]
     ) -> Self:
         """Drops the slices without members, sets each one's reach, and puts them in order."""
-        log_weights = jnp.where(active, self.mixture.log_weights, IMPOSSIBLE)
+        log_weights = jnp.where(size > 0, self.mixture.log_weights, IMPOSSIBLE)
         per_slice: dict[str, Any] = {
             "mixture": self.mixture._replace(log_weights=log_weights),
             "residuals": self.residuals._replace(log_weights=log_weights),
             "seeds": self.seeds,
-            "reach": 1.5 * jnp.maximum(farthest, 2),
+            # The fewer the members, the farther a new one may lie beyond them all.
+            "reach": 1.5 * jnp.maximum(farthest, 2) * (1 + 4 / jnp.maximum(size, 1).astype(farthest.dtype)),
         }
         return self._replace(**take(per_slice, order))
 

@@ -45,9 +45,9 @@ def _details(found: Findings, findings: Findings) -> str:
     fields = {
         "rule": f"{found['rule']} (covers {percent(found['coverage'])} of the slice)",
         "rate": f"{wording.rate(found, findings)} {wording.verdict(found)}",
-        "model sees": ", ".join(map(_keyword, found["keywords"])),
+        "keywords": ", ".join(map(_keyword, found["keywords"])),
         "cause": f"{found['cause']}. {why}",
         "try": advice,
     }
-    lines = [_wrap(f"  {name:<12}", text) for name, text in fields.items() if text]
+    lines = [_wrap(f"  {name:<10}", text) for name, text in fields.items() if text]
     return "\n".join([_wrap(f"Slice {found['rank']}: ", _title(found)), *lines])

@@ -126,7 +126,7 @@ def keyword_state(keyword: Findings) -> str:
     if keyword["actual"] is None:
         return "not annotated"
     if keyword["predicted"] == keyword["actual"]:
-        return "right"
+        return "correct"
     return "false positive" if keyword["predicted"] else "false negative"
 
 

@@ -66,15 +66,18 @@ def test_keywords_are_ecsa_over_the_posterior_that_assigns():
     slices = discover()
     scores = jax.jit(lambda *row: jax.tree.map(jnp.asarray, slices.slicer).scores(cb.core.rows.Rows(*row)))
     changes, weights = [], []
-    for row in np.flatnonzero(slices.assignment == 0):
+    for row in np.flatnonzero(slices.assignment == 1):
         fixed = CONCEPTS[row], LABELS[row], slices.predictions[row]
         changes += [
             brute_force_change(lambda h, fixed=fixed: np.float64(scores(h, *fixed)), LOGITS[row, None])[0]
         ]
-        weights += [jax.nn.softmax(scores(LOGITS[row], *fixed))[0]]
+        weights += [jax.nn.softmax(scores(LOGITS[row], *fixed))[1]]
     expected = np.average(changes, 0, weights)
-    np.testing.assert_allclose(slices.keywords.ecsa[0], np.sort(expected)[:0:-1], rtol=1e-2, atol=1e-4)
-    assert slices.keywords.concept[0, 0] == expected.argmax()
+    concepts = slices.keywords.concept[1]
+    np.testing.assert_allclose(slices.keywords.ecsa[1], expected[concepts], rtol=1e-2, atol=1e-4)
+    assert concepts[0] == expected.argmax()
+    assert set(np.flatnonzero(expected > 0.05)) <= set(concepts)
+    assert {2, 3} <= set(slices.keywords.concept[0]), "a rule's concepts win ties"
 
 
 def test_masked_rows_have_no_effect():
