@@ -57,10 +57,9 @@ def score(case: Case, slicing: Slicing) -> dict[str, float]:
     assignment, confidence, groups = (
         np.pad(column[shuffle], (0, -len(groups) % 2048), constant_values=-1) for column in (*slicing, groups)
     )
-    capacity = (int(assignment.max(initial=0)) // 1024 + 1) * 1024
     scores = (
-        cb.precision_at_k(assignment, confidence, groups, count, num_slices=capacity),
-        cb.matched_group_frequency(assignment, confidence, groups, count, num_slices=capacity),
+        cb.precision_at_k(assignment, confidence, groups, count),
+        cb.matched_group_frequency(assignment, confidence, groups, count),
         cb.f1_at_k(assignment, groups, count),
     )
     return {name: float(np.mean(np.asarray(values))) for name, values in zip(METRICS, scores, strict=True)}

@@ -94,23 +94,24 @@ class PlainCall:
         return self.function(*args)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Program:
-    function: Callable[..., Any]
-    text: str
-    results: Any
-    jaxpr: Any = dataclasses.field(compare=False)
+def _trace(function: Callable[..., Any], *args: Any) -> tuple[Any, PyTree]:
+    # A new lambda, because make_jaxpr caches traces by function too.
+    return jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*args)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _TracedCall:
+    """A function with its closure's arrays as leaves. Its `program` makes any other change retrace."""
+
     constants: list[Any]
-    program: _Program = dataclasses.field(metadata={"static": True})
+    function: Callable[..., Any] = dataclasses.field(metadata={"static": True})
+    program: str = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
-        results = jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *jax.tree.leaves(args))
-        return self.program.results.unflatten(results)
+        traced, shapes = _trace(self.function, *args)
+        results = jax.core.eval_jaxpr(traced.jaxpr, self.constants, *jax.tree.leaves(args))
+        return jax.tree.structure(shapes).unflatten(results)
 
 
 def as_pytree(function: Any, variables: PyTree | None = None) -> Callable[..., Any]:
@@ -156,7 +157,5 @@ def snapshot(function: Callable[..., Any], *example_args: Any) -> Callable[..., 
     """
     if not isinstance(function, PlainCall):
         return function
-    # A new lambda, because make_jaxpr caches traces by function too.
-    traced, results = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example_args)
-    program = _Program(function.function, str(traced.jaxpr), jax.tree.structure(results), traced.jaxpr)
-    return _TracedCall(list(traced.consts), program)
+    traced, _ = _trace(function.function, *example_args)
+    return _TracedCall(list(traced.consts), function.function, str(traced.jaxpr))

@@ -12,27 +12,30 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from cbslice_jax.core.numerics import ratio
 
-MAX_SLICES = 256
-
 
 def _overlaps(
-    assignment: ArrayLike, groups: ArrayLike, num_slices: int, num_groups: int
+    slices: Int[ArrayLike, " errors"], groups: Int[ArrayLike, " errors"], num_slices: int, num_groups: int
 ) -> tuple[Float[Array, "slices groups"], Float[Array, "slices 1"]]:
+    """How many of each slice's members are in each group, and how many it has."""
     in_group = jax.nn.one_hot(groups, num_groups)
-    return tuple(
-        jax.ops.segment_sum(x, assignment, num_slices) for x in (in_group, jnp.ones((len(in_group), 1)))
-    )  # type: ignore[return-value]
+    size = jax.ops.segment_sum(jnp.ones((len(in_group), 1)), slices, num_slices)
+    return jax.ops.segment_sum(in_group, slices, num_slices), size
 
 
-@functools.partial(jax.jit, static_argnames=("num_groups", "k", "num_slices"))
+@functools.partial(jax.jit, static_argnames=("num_groups", "k"))
 def _best_match(
-    assignment: Array, confidence: Array, groups: Array, num_groups: int, k: int, num_slices: int
+    assignment: Int[Array, " errors"],
+    confidence: Float[Array, " errors"],
+    groups: Int[Array, " errors"],
+    num_groups: int,
+    k: int,
 ) -> tuple[Float[Array, " groups"], Float[Array, " groups"]]:
     order = jnp.lexsort((-confidence, assignment))
-    assignment, groups = assignment[order], groups[order]
-    place = jnp.arange(len(order)) - jnp.searchsorted(assignment, assignment)
-    hits, size = _overlaps(assignment, groups, num_slices, num_groups)
-    top_hits, _ = _overlaps(jnp.where(place < k, assignment, -1), groups, num_slices, num_groups)
+    assignment, groups, rows = assignment[order], groups[order], len(order)
+    # Numbering each slice by its first row needs no bound on the ranks.
+    first = jnp.where(assignment >= 0, jnp.searchsorted(assignment, assignment), -1)
+    hits, size = _overlaps(first, groups, rows, num_groups)
+    top_hits, _ = _overlaps(jnp.where(jnp.arange(rows) - first < k, first, -1), groups, rows, num_groups)
     precision, purity = (jnp.where(size >= k, share, 0) for share in (top_hits / k, ratio(hits, size)))
     best = precision.max(0)
     return best, jnp.where(precision == best[None], purity, 0).max(0)
@@ -45,10 +48,9 @@ def precision_at_k(
     num_groups: int,
     *,
     k: int = 10,
-    num_slices: int = MAX_SLICES,
 ) -> Float[Array, " groups"]:
     """The group's largest share among the `k` surest members of a slice with at least `k` members."""
-    return _best_match(assignment, confidence, groups, num_groups, k, num_slices)[0]
+    return _best_match(assignment, confidence, groups, num_groups, k)[0]
 
 
 def matched_group_frequency(
@@ -58,10 +60,9 @@ def matched_group_frequency(
     num_groups: int,
     *,
     k: int = 10,
-    num_slices: int = MAX_SLICES,
 ) -> Float[Array, " groups"]:
     """The group's share of the slice that sets `precision_at_k`; of the purest, if several do."""
-    return _best_match(assignment, confidence, groups, num_groups, k, num_slices)[1]
+    return _best_match(assignment, confidence, groups, num_groups, k)[1]
 
 
 @functools.partial(jax.jit, static_argnames=("num_groups", "k"))

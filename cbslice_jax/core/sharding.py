@@ -43,9 +43,13 @@ def per_device(
 ) -> tuple[T, U]:
     """Calls `function(devices, shared, rows) -> (per_row, common)` on each device of the rows' mesh.
 
-    Rows that live on no mesh go to the function whole. Others are padded with zeros to divide evenly.
+    The mesh of `jax.set_mesh` counts too. With no mesh, the function gets all the rows; with one,
+    they are padded with zeros to divide evenly.
     """
-    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(rows))
+    meshes = [
+        *(jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(rows)),
+        jax.sharding.get_abstract_mesh(),
+    ]
     mesh = next((mesh for mesh in meshes if mesh.size > 1 and not mesh.manual_axes), None)
     if mesh is None:
         return function(Devices(), shared, rows)
@@ -63,4 +67,6 @@ def per_device(
         out_specs=(by_rows, PartitionSpec()),
         check_vma=False,
     )(shared, rows)
+    if padding and mesh.explicit_axes:
+        per_row = jax.reshard(per_row, jax.NamedSharding(mesh, PartitionSpec()))
     return jax.tree.map(lambda array: array[:length], per_row), common

@@ -57,7 +57,11 @@ def test_ectp_exchanges_nothing(kind):
     head = cb.Head(lambda values: jax.nn.relu(values @ WEIGHT), inputs="logits")
     rows, _ = cb.shard_rows(mesh_of(8, kind=kind), logits)
     assert not exchanged(jax.jit(cb.ectp).lower(head, rows).compile())
-    np.testing.assert_allclose(cb.ectp(head, rows), cb.ectp(head, logits), atol=1e-5)
+    expected = cb.ectp(head, logits)
+    np.testing.assert_allclose(cb.ectp(head, rows), expected, atol=1e-5)
+    with jax.set_mesh(rows.sharding.mesh):
+        uneven = cb.ectp(head, logits[:1001])
+    np.testing.assert_allclose(uneven, expected[:1001], atol=1e-5)
 
 
 def test_rows_that_do_not_divide_need_no_padding_by_the_caller():
