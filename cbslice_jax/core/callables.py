@@ -111,7 +111,7 @@ class _TracedCall:
     def __call__(self, *args: Any) -> Any:
         traced, shapes = _trace(self.function, *args)
         results = jax.core.eval_jaxpr(traced.jaxpr, self.constants, *jax.tree.leaves(args))
-        return jax.tree.structure(shapes).unflatten(results)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def as_pytree(function: Any, variables: PyTree | None = None) -> Callable[..., Any]:

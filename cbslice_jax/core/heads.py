@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from cbslice_jax.core import callables
 from cbslice_jax.core.divergence import MAX_EXPONENT, expected_change, kl, kl_after_unit_shifts
-from cbslice_jax.core.numerics import ON, as_float, full_precision
+from cbslice_jax.core.numerics import LARGEST, ON, as_float, full_precision
 from cbslice_jax.core.shapes import one_row
 
 Inputs = Literal["logits", "probs", "hard"]
@@ -25,7 +25,8 @@ def head_input(logits: Float[Array, "*shape"], inputs: Inputs) -> Float[Array, "
 
 
 def _two_or_more(outputs: Float[Array, "*batch outputs"]) -> Float[Array, "*batch classes"]:
-    """One logit z is the two-class head (0, z)."""
+    """One logit z is the two-class head (0, z). A class that is masked with −inf becomes merely hopeless."""
+    outputs = jnp.maximum(outputs, -LARGEST)
     return jnp.concatenate([jnp.zeros_like(outputs), outputs], -1) if outputs.shape[-1] == 1 else outputs
 
 

@@ -28,7 +28,7 @@ class Status(enum.IntFlag):
     BAD_CONCEPTS = 8
     """An annotation lies outside [0, 1]."""
     BAD_HEAD = 16
-    """The head returned NaN or infinity."""
+    """The head returned NaN or +inf."""
     DIVERGED = 32
     """The optimiser left the finite numbers; the slices are those of its last finite epoch."""
 

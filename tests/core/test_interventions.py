@@ -97,6 +97,13 @@ def test_infinite_logits_count_as_certain():
     np.testing.assert_allclose(found, cb.ectp(head, np.float32([[99, 0.3], [-99, 0.3]])), atol=1e-6)
 
 
+def test_a_class_masked_with_minus_infinity_is_as_good_as_absent():
+    logits, weight = draw(0, 3, 4, 3), draw(1, 2, 3, 4)
+    masked = cb.LinearHead(weight, np.float32([0, 0, 0, -np.inf]), inputs="probs")
+    expected = cb.ectp(cb.LinearHead(weight[:, :3], inputs="probs"), logits)
+    np.testing.assert_allclose(cb.ectp(masked, logits), expected, atol=1e-6)
+
+
 def test_scores_are_differentiable():
     with jax.enable_x64():
         logits, weight = np.float64(draw(0, 2, 4, 3)), np.float64(draw(1, 0.2, 3, 3))
