@@ -114,7 +114,7 @@ class CornerColour(nnx.Module):
     out_features = 3
 
     def __call__(self, pixels):
-        return pixels[:, 0, 0] / 64 - 2
+        return 4.0 * (pixels[:, 0, 0] > 127) - 2  # Thresholded, since JPEG leaks traces of the bird.
 
 
 @pytest.mark.parametrize("mode", [[], ["--fine-tune"]], ids=["frozen", "fine-tuned"])
