@@ -10,7 +10,7 @@ from benchmarks import networks, steps, whole
 from benchmarks.timing import HEADER
 
 SCALE_HEADER = (
-    "| Rows | Errors | Seconds | Peak memory, GB | Confirmed slices | Page, MB |\n|--:|--:|--:|--:|--:|--:|"
+    "| Rows | Errors | Seconds | Peak memory, GB | Page, MB | Rare group's F1@10 |\n|--:|--:|--:|--:|--:|--:|"
 )
 
 

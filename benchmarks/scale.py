@@ -33,11 +33,11 @@ def main(rows: int) -> None:
     page = len(report.to_html().encode())
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    errors, confirmed = (
-        (report.predictions != labels).mean(),
-        sum(found["confirmed"] for found in report.to_dict()["slices"]),
+    is_error = report.predictions != labels
+    f1 = cb.f1_at_k(report.assignment[is_error], np.where(is_rare, 0, -1)[is_error], 1)[0]
+    print(
+        f"| {rows:,} | {is_error.mean():.1%} | {seconds:.1f} | {peak / 1e9:.2f} | {page / 1e6:.1f} | {f1:.2f} |"
     )
-    print(f"| {rows:,} | {errors:.1%} | {seconds:.1f} | {peak / 1e9:.2f} | {confirmed} | {page / 1e6:.1f} |")
 
 
 if __name__ == "__main__":

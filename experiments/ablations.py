@@ -21,6 +21,14 @@ CHANGES = {
     "L_GMM + L_true": {"auxiliary": ("true",)},
     "linear layer": {"model": "linear", "warm_start": False},
 }
+# What the default adds to the published method, each taken away in turn.
+WITHOUT = {
+    FULL: {},
+    "no rules": {"seed_with_rules": False},
+    "no gradient steps": {"epochs": 0},
+    "ranked by SI": {"rank_by": "informativeness"},
+    "ECTP filter alone": {"concept_filter": "ectp"},
+}
 
 
 def verdict(differences: pd.Series) -> str:
@@ -53,8 +61,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         for base, config in BASES.items()
         for change, settings in CHANGES.items()
     }
+    configs |= {f"Default: {change}": cb.Config(**settings) for change, settings in WITHOUT.items()}
     scores = evaluate_cbslice(configs, args.cases, args.seeds, args.work).drop(columns="setting")
-    publish(args, "ablations", scores, [ablation_table(base, scores) for base in BASES], score_bars(scores))
+    means = scores.groupby("method")[METRICS].mean()
+    without = means.loc[[f"Default: {change}" for change in WITHOUT]].set_axis(
+        pd.Index(WITHOUT, name="Default")
+    )
+    tables = [*(ablation_table(base, scores) for base in BASES), without]
+    publish(args, "ablations", scores, tables, score_bars(scores))
 
 
 if __name__ == "__main__":

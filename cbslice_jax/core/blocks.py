@@ -20,9 +20,9 @@ def rows_per_block(elements_per_row: int) -> int:
     return max(1, (CPU_BLOCK_ELEMENTS if on_cpu else ACCELERATOR_BLOCK_ELEMENTS) // elements_per_row)
 
 
-def num_rows(rows: PyTree) -> int:
-    """The length of the leading axis."""
-    return len(jax.tree.leaves(rows)[0])
+def num_rows(rows: PyTree, axis: int = 0) -> int:
+    """The length of the axis that the rows lie along."""
+    return jax.tree.leaves(rows)[0].shape[axis]
 
 
 def take(rows: T, index: Any) -> T:
@@ -30,10 +30,10 @@ def take(rows: T, index: Any) -> T:
     return jax.tree.map(lambda array: jnp.take(array, index, axis=0, mode="clip"), rows)
 
 
-def _block_at(rows: T, step: Int[Array, ""], size: int) -> tuple[T, Int[Array, ""]]:
+def _block_at(rows: T, step: Int[Array, ""], size: int, axis: int = 0) -> tuple[T, Int[Array, ""]]:
     # The last block overlaps its neighbour, which needs no padded copy and no second program.
-    start = jnp.minimum(step * size, num_rows(rows) - size)
-    return jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size), rows), start
+    start = jnp.minimum(step * size, num_rows(rows, axis) - size)
+    return jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size, axis), rows), start
 
 
 def _zeros(shapes: T) -> T:
@@ -63,17 +63,18 @@ def sum_blocks(
     *,
     count: Int[Array, ""] | int,
     block: int,
+    axis: int = 0,
 ) -> T:
     """Adds up `function(some_rows, counted)` over the first `count` rows.
 
     `count` may be traced: the time taken follows it, not the arrays' length. The function must
     leave out the rows for which `counted` is false.
     """
-    block = min(block, num_rows(rows))
+    block = min(block, num_rows(rows, axis))
 
     @jax.jit
     def term(step: Int[Array, ""]) -> T:
-        some, start = _block_at(rows, step, block)
+        some, start = _block_at(rows, step, block, axis)
         index = start + jnp.arange(block)
         return function(some, (index >= step * block) & (index < count))
 

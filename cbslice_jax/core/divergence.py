@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -26,6 +27,7 @@ def expected_change(
 
     `divergence(values)[i]` is the KL after setting concept i, and only that, to `values[i]`.
     """
+    chex.assert_rank(logits, 1)
     off, on = (jnp.broadcast_to(jnp.asarray(value, logits.dtype), logits.shape) for value in (off, on))
     return jax.nn.sigmoid(-logits) * divergence(off) + jax.nn.sigmoid(logits) * divergence(on)
 

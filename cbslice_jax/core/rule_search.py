@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from cbslice_jax.core.blocks import take
+from cbslice_jax.core.blocks import rows_per_block, sum_blocks, take
 from cbslice_jax.core.rows import Rows, positions
 from cbslice_jax.core.rules import MAX_CONDITIONS, Rules
 from cbslice_jax.core.sharding import Devices
@@ -56,6 +56,18 @@ def contrast(
 
     gain = side(hits, size) + side(all_hits - hits, all_size - size)
     return jnp.where(hits > size * rate, jnp.maximum(gain, 0), 0)
+
+
+def _count_both(
+    words: tuple[UInt32[Array, "2 words"], UInt32[Array, "conditions words"]], counted: Bool[Array, " words"]
+) -> tuple[UInt32[Array, " conditions"], UInt32[Array, " conditions"]]:
+    """How many rows of each of two sets meet each condition."""
+    sets, conditions = words
+    counts = tuple(
+        lax.population_count(rows[None] & conditions) for rows in jnp.where(counted[None], sets, 0)
+    )
+    # XLA fuses a sum of pairs with the counting; for a plain sum it stores every count first.
+    return lax.reduce(counts, (np.uint32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), (1,))
 
 
 class Candidate(NamedTuple):
@@ -123,10 +135,10 @@ class Conditions(NamedTuple):
 
         def extend(rule: Int[Array, " places"]) -> Candidate:
             """The rule with each condition added in turn."""
-            rows = both & self.rows_meeting(rule)[None]
-            # XLA fuses a sum of pairs with the counting; for a plain sum it stores every count first.
-            counts = tuple(lax.population_count(kind[None] & self.bits) for kind in rows)
-            here = lax.reduce(counts, (np.uint32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), (1,))
+            words = both & self.rows_meeting(rule)[None], self.bits
+            here = sum_blocks(
+                _count_both, words, count=both.shape[1], block=rows_per_block(len(self.bits)), axis=1
+            )
             hits, size = (count.astype(jnp.float32) for count in self.devices.total(here))
             gain, cost = contrast(hits, size, *totals), costs + costs[rule].sum()
             # A rule that is not yet worth its cost may be once it has grown.
