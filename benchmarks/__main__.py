@@ -9,9 +9,7 @@ from pathlib import Path
 from benchmarks import networks, steps, whole
 from benchmarks.timing import HEADER
 
-SCALE_HEADER = (
-    "| Rows | Errors | Seconds | Peak memory, GB | Page, MB | Rare group's F1@10 |\n|--:|--:|--:|--:|--:|--:|"
-)
+SCALE_HEADER = "| Rows | Errors | Seconds | Peak memory, GB | Page, MB |\n|--:|--:|--:|--:|--:|"
 
 
 def main() -> None:

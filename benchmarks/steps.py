@@ -42,7 +42,7 @@ def compare_change(
     )
     peer, own = (
         measure(lambda: baseline.expected_change(theirs, tensor, batch), repeats=3),
-        measure(lambda: ours(array)),
+        measure(lambda: ours(array), budget=5),
     )
     np.testing.assert_allclose(own.result, peer.result, rtol=1e-3, atol=1e-3)
     return Comparison(work, f"PyTorch, batch {batch}", peer.best, own.best, own.first, target)

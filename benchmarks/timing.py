@@ -16,9 +16,9 @@ class Timing(NamedTuple):
 
 
 def measure(work: Callable[[], Any], *, repeats: int = 20, budget: float = 2.0) -> Timing:
-    """Calls `work` once, then up to `repeats` more times, stopping once they have taken `budget` seconds."""
+    """Calls `work` once, then `repeats` more times, or as few as two if they take over `budget` seconds."""
     seconds: list[float] = []
-    while len(seconds) <= repeats and sum(seconds[1:]) < budget:
+    while len(seconds) <= repeats and (len(seconds) < 3 or sum(seconds[1:]) < budget):
         start = time.perf_counter()
         result = jax.block_until_ready(work())
         seconds.append(time.perf_counter() - start)

@@ -166,8 +166,10 @@ class LinearHead(BaseHead):
         return self.inputs == "hard" and jnp.shape(self.weight)[1] > 16
 
     def elements_per_row(self, concepts: int, classes: int) -> int:
-        # Shifted logits are fused into the sums over classes, so they take less room than their size.
-        return max(concepts, classes) * 2 if self._uses_products else concepts * classes // 4 + concepts
+        if self._uses_products:
+            return 2 * max(concepts, classes)
+        # Shifted logits are fused into the sums over classes, and with two classes never stored.
+        return -(-concepts * classes // (8 if classes == 2 else 4))
 
     def prepared(self, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree) -> BaseHead:
         _check_layer("", self.weight, self.bias, jnp.shape(concept_logits)[1])
@@ -197,7 +199,7 @@ class MLPHead(BaseHead):
         return _two_or_more(_affine(jax.nn.relu(hidden[None] + shifts), self.weight, self.bias))
 
     def elements_per_row(self, concepts: int, classes: int) -> int:
-        return concepts * max(jnp.shape(self.weight)[0], classes)
+        return concepts * max(jnp.shape(self.weight)[0], classes) // 2
 
     def prepared(self, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree) -> BaseHead:
         _check_layer("hidden_", self.hidden_weight, self.hidden_bias, jnp.shape(concept_logits)[1])
