@@ -60,8 +60,8 @@ def _aligned_empty(shape: tuple[int, ...]) -> Float[np.ndarray, "..."]:
 
 
 def tidy(text: object) -> str:
-    """Text without the differences that nobody can see: outer spaces and the encoding of accents."""
-    return unicodedata.normalize("NFC", str(text)).replace("\xa0", " ").strip()
+    """Text without the differences that nobody can see: outer spaces, NULs and the encoding of accents."""
+    return unicodedata.normalize("NFC", str(text)).replace("\xa0", " ").replace("\0", "").strip()
 
 
 def fold(text: str) -> str:

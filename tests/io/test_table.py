@@ -34,6 +34,7 @@ SAVED_AS = {
     ),
     "empty rows": "\n".join([HEADER, LINES[0], "", "  ", ",,,,,,", *LINES[1:], ",,,,,,", ""]),
     "spaces": CLEAN.replace(",", ", "),
+    "names padded with NULs": CLEAN.replace("logit:red", "logit:red\0\0"),
     "extra columns": "\n".join(f"x,{line}," for line in CLEAN.splitlines()),
     "words": CLEAN.replace(",1,0,", ",Yes,no,").replace(",0,1,", ",FALSE,TRUE,").replace(",,", ",n/a,"),
     "typographic minus": CLEAN.replace("-", "−"),
