@@ -4,14 +4,28 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from experiments.data.corruptions import blur, invert, noise, patch, rotate
+from experiments.data.corruptions import (
+    bars,
+    blur,
+    darken,
+    invert,
+    noise,
+    patch,
+    pixelate,
+    rotate,
+    shift,
+    thicken,
+)
 from experiments.data.dataset import Dataset
 from experiments.data.digits import Hidden
 from experiments.data.planting import (
     Sources,
     bird_backgrounds,
+    bird_families,
+    birds_anywhere,
     corrupted_birds,
     digit_pairs,
+    unnamed_backgrounds,
     unseen_birds,
     unseen_reviews,
 )
@@ -20,34 +34,7 @@ from experiments.training import HARD, JOINT_LOGITS, JOINT_PROBS, LOGITS, PROBS,
 # A head that stops early has learned the common combinations of concepts, and not the rare ones.
 BRIEF_HARD, BRIEF_PROBS = (replace(training, head_epochs=5) for training in (HARD, PROBS))
 # Species that a frozen ResNet-18 can mostly tell apart, so that a planted group can stand out.
-DISTINCT_SPECIES = (
-    2,
-    5,
-    6,
-    7,
-    10,
-    12,
-    13,
-    14,
-    15,
-    16,
-    17,
-    18,
-    19,
-    20,
-    21,
-    22,
-    24,
-    28,
-    34,
-    35,
-    36,
-    42,
-    44,
-    46,
-    47,
-    48,
-)
+DISTINCT_SPECIES = (2, 5, 6, 7, 10, *range(12, 23), 24, 28, 34, 35, 36, 42, 44, 46, 47, 48)
 
 RECIPES: dict[str, tuple[Callable[[Sources], Dataset], Training]] = {
     "sum_rare_pair": (
@@ -240,4 +227,80 @@ RECIPES: dict[str, tuple[Callable[[Sources], Dataset], Training]] = {
     "backgrounds_unseen": (partial(bird_backgrounds, kept=0.15, train_kept=0.0), PROBS),
     "backgrounds_many": (partial(bird_backgrounds, kept=0.4, train_kept=0.5), HARD),
     "backgrounds_joint": (partial(bird_backgrounds, kept=0.25), JOINT_PROBS),
+}
+
+pairs = partial(digit_pairs, count=6, rows_per_pair=160, by_pair=True, pixels=True)
+one_hot = partial(pairs, rows_per_pair=220, concept_per_class=True)
+
+# No annotation describes these groups.
+HIDDEN_RECIPES: dict[str, tuple[Callable[[Sources], Dataset], Training]] = {
+    "anywhere_bars_dark": (partial(pairs, hidden=[Hidden(bars, 0.03), Hidden(darken, 0.03)]), PROBS),
+    "anywhere_thick_inverted": (
+        partial(pairs, hidden=[Hidden(thicken, 0.03), Hidden(invert, 0.015)]),
+        JOINT_LOGITS,
+    ),
+    "anywhere_blur_patch": (partial(pairs, hidden=[Hidden(blur, 0.03), Hidden(patch, 0.02)]), HARD),
+    "anywhere_noise_blur": (
+        partial(pairs, pixels=False, hidden=[Hidden(noise, 0.04), Hidden(blur, 0.03)]),
+        PROBS,
+    ),
+    "anywhere_sum": (partial(pairs, by_pair=False, hidden=[Hidden(invert, 0.02), Hidden(blur, 0.02)]), PROBS),
+    "digit_blur_bars": (
+        partial(pairs, hidden=[Hidden(blur, 0.15, left=4), Hidden(bars, 0.15, right=1)]),
+        LOGITS,
+    ),
+    "digit_shift_thick": (
+        partial(pairs, hidden=[Hidden(shift, 0.12, left=2), Hidden(thicken, 0.2, left=5)]),
+        PROBS,
+    ),
+    "digit_two_causes": (
+        partial(pairs, hidden=[Hidden(invert, 0.08, left=3), Hidden(rotate, 0.08, left=3)]),
+        JOINT_PROBS,
+    ),
+    "digit_pixelated": (
+        partial(
+            pairs,
+            count=8,
+            rows_per_pair=100,
+            pixels=False,
+            hidden=[Hidden(pixelate, 0.2, right=5), Hidden(invert, 0.1, left=0)],
+        ),
+        HARD,
+    ),
+    "one_hot_anywhere": (partial(one_hot, hidden=[Hidden(invert, 0.015), Hidden(patch, 0.02)]), PROBS),
+    "one_hot_family": (
+        partial(one_hot, hidden=[Hidden(patch, 0.15, left=2), Hidden(invert, 0.1, right=4)]),
+        PROBS,
+    ),
+    "one_hot_one_class": (
+        partial(
+            one_hot,
+            hidden=[
+                Hidden(blur, 0.25, left=5, right=1),
+                Hidden(invert, 0.3, left=5, right=1),
+                Hidden(shift, 0.3, left=2, right=3),
+            ],
+        ),
+        PROBS,
+    ),
+    "one_hot_tracks": (partial(one_hot, tracks=8), PROBS),
+    "digit_tracks": (partial(pairs, tracks=6), HARD),
+    "species_bars": (
+        partial(birds_anywhere, species=range(1, 51), hidden={bars: 0.06}),
+        replace(PROBS, epochs=40),
+    ),
+    "species_noise_pixels": (
+        partial(birds_anywhere, species=DISTINCT_SPECIES, hidden={noise: 0.07, pixelate: 0.07}),
+        replace(LOGITS, epochs=40),
+    ),
+    "species_blur": (
+        partial(birds_anywhere, species=range(11, 51), hidden={blur: 0.06}),
+        replace(JOINT_LOGITS, epochs=40),
+    ),
+    "species_families": (
+        partial(bird_families, families=("Cormorant", "Flycatcher", "Crow", "Cuckoo")),
+        replace(PROBS, epochs=40),
+    ),
+    "unnamed_backgrounds_few": (partial(unnamed_backgrounds, kept=0.15), JOINT_LOGITS),
+    "unnamed_backgrounds_many": (partial(unnamed_backgrounds, kept=0.4), HARD),
 }

@@ -39,4 +39,32 @@ def invert(images: Images, rng: np.random.Generator) -> Images:
     return 255 - images
 
 
+def bars(images: Images, rng: np.random.Generator) -> Images:
+    """Seven light vertical bars."""
+    width = images.shape[2]
+    return np.where((np.arange(width) * 28 // width % 4 == 0)[:, None], np.uint8(230), images)
+
+
+def darken(images: Images, rng: np.random.Generator) -> Images:
+    """A fifth of the brightness."""
+    return images // 5
+
+
+def pixelate(images: Images, rng: np.random.Generator) -> Images:
+    """Blocks of a seventh of the height."""
+    side = images.shape[1] // 7
+    rows, columns = (np.minimum(np.arange(n) // side * side + side // 2, n - 1) for n in images.shape[1:3])
+    return images[:, rows][:, :, columns]
+
+
+def thicken(images: Images, rng: np.random.Generator) -> Images:
+    """Light areas grow by a fourteenth of the height."""
+    return ndimage.maximum_filter(images, images.shape[1] // 7 + 1, axes=(1, 2))
+
+
+def shift(images: Images, rng: np.random.Generator) -> Images:
+    """A fifth of the height downwards."""
+    return np.roll(images, images.shape[1] // 5, axis=1)
+
+
 Corruption = Callable[[Images, np.random.Generator], Images]

@@ -21,7 +21,7 @@ class Dataset:
     concept_names: list[str]
     class_names: list[str]
 
-    def keep(self, rows: Rows) -> Self:
+    def keep(self, rows: Rows | Int[np.ndarray, " kept"]) -> Self:
         """The data set without the other rows."""
         return replace(
             self,

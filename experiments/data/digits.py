@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from cbslice_jax.demo.mnist_sum import Recipe, build_mnist_sum
 from experiments.data.corruptions import Corruption
@@ -50,6 +51,27 @@ def label_by_pair(data: Dataset) -> Dataset:
     count = left.max() + 1
     names = [f"{a}, {b}" for a in data.concept_names[:count] for b in data.concept_names[count:-1]]
     return replace(data, labels=left * count + right, class_names=names)
+
+
+def concept_per_class(data: Dataset) -> Dataset:
+    """Replaces the concepts by one for each class, so that classes share none."""
+    one_hot = np.eye(len(data.class_names), dtype=np.float32)[data.labels]
+    return replace(data, concepts=one_hot, concept_names=[f"is {name}" for name in data.class_names])
+
+
+def film(data: Dataset, rng: np.random.Generator, tracks: int, frames: int = 25) -> Dataset:
+    """Adds groups of noisy, shifted frames of one validation image, whose left digit is unusually turned."""
+    sources = np.repeat(rng.choice(np.flatnonzero(~data.is_train), tracks, replace=False), frames)
+    grown = data.keep(np.r_[: len(data.labels), sources])
+    added = np.arange(len(data.labels), len(grown.labels))
+    for row, angle in zip(added, np.repeat(rng.uniform(50, 310, tracks), frames), strict=True):
+        image = grown.inputs[row].astype(float)
+        image[:, :SIDE] = ndimage.rotate(image[:, :SIDE], angle + rng.normal(0, 5), reshape=False, order=1)
+        image = ndimage.shift(image, (*rng.normal(0, 0.5, 2), 0), order=1) * rng.uniform(0.7, 1)
+        grown.inputs[row] = np.clip(image + rng.normal(0, 10, image.shape), 0, 255)
+    rows = np.arange(len(grown.labels))
+    groups = {f"track {index}": np.isin(rows, track) for index, track in enumerate(np.split(added, tracks))}
+    return replace(grown, groups=grown.groups | groups)
 
 
 @dataclass(frozen=True)
