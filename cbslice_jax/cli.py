@@ -1,13 +1,16 @@
 """The `cbslice` command."""
 
 import argparse
+import functools
 import io
 import os
+import re
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import jax
 import numpy as np
@@ -15,10 +18,9 @@ import numpy as np
 from cbslice_jax.auditing.values import check_column
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.heads import Inputs
-from cbslice_jax.io.assignments import assignments_csv, check_replaceable_csv
-from cbslice_jax.io.folder import check_replaceable, replace_file
+from cbslice_jax.io.assignments import assignments_csv, replaceable_csv
+from cbslice_jax.io.folder import replace_file, replaceable, resolve
 from cbslice_jax.io.inputs import read_audit_arguments, read_rows
-from cbslice_jax.io.saved import orbax
 from cbslice_jax.io.text import count, printable, shorten
 from cbslice_jax.report import audit, load
 from cbslice_jax.report.page import page_template
@@ -115,19 +117,28 @@ def _use_compilation_cache() -> None:
         jax.config.update("jax_compilation_cache_dir", str(folder))
         if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        warnings.showwarning = functools.partial(_drop_damaged_entry, folder, warnings.showwarning)
+
+
+def _drop_damaged_entry(folder: Path, show: Callable[..., None], message: Warning | str, *rest: Any) -> None:
+    """JAX never rewrites an entry that it cannot read, and would warn of it for ever."""
+    if not (match := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", str(message))):
+        return show(message, *rest)
+    for entry in folder.glob(f"{match[1]}-*-cache"):
+        entry.unlink(missing_ok=True)
 
 
 def _demo(options: argparse.Namespace) -> None:
     """Train a small model on real digits, and find the failures planted in it."""
     from cbslice_jax import demo
 
-    check_replaceable(options.out)
+    replaceable(options.out)
     demo.run(options.out, options.seed)
 
 
 def _discover(options: argparse.Namespace) -> None:
     """Find, explain and test the error slices in a model's validation outputs."""
-    check_replaceable(options.out)
+    replaceable(options.out)
     arguments = read_audit_arguments(
         options.input,
         head_path=options.head,
@@ -143,7 +154,7 @@ def _discover(options: argparse.Namespace) -> None:
     )
     with ThreadPoolExecutor(1) as background:
         # What saving needs is loaded while XLA compiles.
-        background.submit(lambda: (orbax(), page_template()))
+        background.submit(page_template)
         report = audit(key, config=config, **arguments)
     report.save(options.out)
     print(report)
@@ -152,9 +163,9 @@ def _discover(options: argparse.Namespace) -> None:
 
 def _assign(options: argparse.Namespace) -> None:
     """Put new rows into the slices of an earlier run."""
-    if options.folder.resolve() in options.out.resolve().parents:
+    if resolve(options.folder) in resolve(options.out).parents:
         raise ValueError(f"{options.out} is inside the saved report: write it somewhere else.")
-    check_replaceable_csv(options.out)
+    replaceable_csv(options.out)
     report, arrays = load(options.folder), read_rows(options.input)
     known = {
         key: arrays.get(key) for key in ("concepts", "labels", "predictions", "concept_names", "class_names")
@@ -162,7 +173,7 @@ def _assign(options: argparse.Namespace) -> None:
     assignment, confidence = report.assign(arrays["concept_logits"], **known)
     rows = len(assignment)
     ids = check_column(arrays["ids"], "ids", rows).tolist() if "ids" in arrays else None
-    replace_file(options.out, assignments_csv(np.arange(rows), assignment, confidence, ids))
+    replace_file(replaceable_csv(options.out), assignments_csv(np.arange(rows), assignment, confidence, ids))
     slices = report.to_dict()["slices"]
     for found, size in zip(slices, np.bincount(assignment + 1, minlength=len(slices) + 1)[1:], strict=True):
         if size:

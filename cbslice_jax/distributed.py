@@ -7,6 +7,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool
 
+from cbslice_jax.frames import align_columns, align_rows, column_names
+
 T = TypeVar("T")
 
 
@@ -23,6 +25,10 @@ def shard_rows(mesh: Mesh, rows: T) -> tuple[T, Bool[Array, " rows"]]:
     Returns:
       The sharded arrays, and the `mask` to give to `discover`.
     """
+    leaves, structure = jax.tree.flatten_with_path(rows)
+    aligned = align_rows(**{f"rows{jax.tree_util.keystr(path)}": leaf for path, leaf in leaves}).values()
+    names = next(filter(None, map(column_names, aligned)), None)
+    rows = jax.tree.unflatten(structure, [align_columns(leaf, "rows", names) for leaf in aligned])
     lengths = {len(array) for array in jax.tree.leaves(rows)}
     if len(lengths) != 1:
         raise ValueError(f"The arrays in `rows` must have the same length, not {sorted(lengths)}.")

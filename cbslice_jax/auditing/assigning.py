@@ -12,6 +12,8 @@ from cbslice_jax.auditing.forward import predict
 from cbslice_jax.auditing.padded import assign_padded
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.slicer import Slicer
+from cbslice_jax.frames import align_columns, align_rows, column_names
+from cbslice_jax.names import concept_order
 
 
 class Model(NamedTuple):
@@ -40,11 +42,24 @@ def assign_rows(
     concept_names: Any,
     class_names: Any,
 ) -> Assignment:
+    concept_logits, concepts, labels, predictions = align_rows(
+        concept_logits=concept_logits, concepts=concepts, labels=labels, predictions=predictions
+    ).values()
+    names = (
+        model.concept_names if concept_names is None else values.check_names(concept_names, "concept_names")
+    )
+    concept_logits = align_columns(concept_logits, "concept_logits", names)
+    concepts = align_columns(concepts, "concepts", column_names(concept_logits) or names)
+    if labels is not None and predictions is None and model.head is None:
+        raise ValueError(
+            "This report does not hold the model's head, so it cannot tell which of these rows are errors. "
+            "Give predictions as well as labels."
+        )
     logits = values.check_logits(concept_logits)
     concepts, (rows, width) = check_concepts(concepts, logits.shape), logits.shape
     if concept_names is not None:
         offered = values.check_names(concept_names, "concept_names", width)
-        order = values.concept_order(model.concept_names, offered, "The new input")
+        order = concept_order(model.concept_names, offered, "The new input")
         if order != list(range(width)):
             logits, concepts = logits[:, order], None if concepts is None else concepts[:, order]
     elif width != len(model.concept_names):
@@ -54,6 +69,7 @@ def assign_rows(
         )
     logits = values.bound_logits(logits, model.bounds)[0]
 
+    computed = None if model.head is None else predict(model.head, logits)
     is_new_class = np.zeros(rows, bool)
     classes = {"labels": np.full(rows, -1, np.int32), "predictions": np.full(rows, -1, np.int32)}
     for argument, given in (("labels", labels), ("predictions", predictions)):
@@ -61,10 +77,10 @@ def assign_rows(
             if class_names is not None:
                 own = Classes(values.check_names(class_names, "class_names"), indexed=True)
                 given = np.array(own.names)[encode(read_column(given, argument, rows), own)]
-            classes[argument] = encode(read_column(given, argument, rows), model.classes)
+            classes[argument] = encode(read_column(given, argument, rows), model.classes, computed)
             is_new_class |= classes[argument] < 0
-    if predictions is None and model.head is not None:
-        classes["predictions"] = predict(model.head, logits)
+    if predictions is None and computed is not None:
+        classes["predictions"] = computed
 
     assignment, confidence = assign_padded(
         model.slicer, logits, classes["predictions"], concepts, classes["labels"]

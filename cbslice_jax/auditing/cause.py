@@ -5,13 +5,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from cbslice_jax.auditing.corrections import Correction, misread
+from cbslice_jax.auditing.corrections import Correction, is_right, misread
 from cbslice_jax.auditing.dataset import Dataset
-from cbslice_jax.auditing.forward import class_scores, predict, spread, take_rows
+from cbslice_jax.auditing.forward import class_scores, spread, take_rows
 
 MOST, FEW = 0.6, 0.4
 TESTED_MEMBERS, SEARCHED_MEMBERS = 1000, 200
 MAX_CULPRITS, CANDIDATES = 5, 16
+MIN_PREDICTED = 5
 # The search for culprits ends when they do this share of what correcting everything does.
 ENOUGH = 0.9
 
@@ -22,7 +23,7 @@ CAUSE_OF = {"repaired": "concepts", "concepts_right": "head", "not_repaired": "h
 
 
 class Culprit(NamedTuple):
-    """A concept to correct. `misread` is the share of members that have it on the wrong side of 0."""
+    """A concept to correct. `misread` is the share of members that misread it in that direction."""
 
     concept: int
     false_positive: bool
@@ -75,37 +76,34 @@ def diagnose(data: Dataset, corrections: list[Correction], members: Int[np.ndarr
     reason: Reason
     if best is not None and best.repaired > FEW:
         reason = "mixed"
-    elif known.mean() < 0.5 or _unannotated_concept_repairs(data, rows):
+    elif 2 * testable.sum() < len(rows):
+        reason = "weak_stand_in"
+    elif _blameless(data, rows[testable], best) > FEW:
         reason = "few_annotations"
     elif concepts_right >= MOST:
         reason = "concepts_right"
-    elif any(trial.correction.complete for trial in trials):
-        reason = "not_repaired"
     else:
-        reason = "weak_stand_in" if 2 * testable.sum() < len(rows) else "leakage"
+        reason = "not_repaired" if any(trial.correction.complete for trial in trials) else "leakage"
     if best is None:
         return Diagnosis(reason, concepts_right)
     return Diagnosis(reason, concepts_right, best.correction.name, best.repaired)
 
 
-def _is_right(
-    data: Dataset, rows: Int[np.ndarray, " m"], logits: Float[np.ndarray, "m k"]
-) -> Bool[np.ndarray, " m"]:
-    return predict(data.head, logits, take_rows(data.context, rows)) == data.labels[rows]
-
-
 def _testable(data: Dataset, rows: Int[np.ndarray, " m"]) -> Bool[np.ndarray, " m"]:
-    """A stand-in can speak only for errors that it makes itself, and only if it is faithful overall."""
+    """A faithful stand-in speaks for the errors that it makes itself, in classes that it saw predicted."""
     if data.stand_in is None:
         return np.ones(len(rows), bool)
-    return ~_is_right(data, rows, data.logits[rows]) & data.stand_in.trusted
+    seen = (
+        np.bincount(data.predictions, minlength=len(data.classes.names))[data.labels[rows]] >= MIN_PREDICTED
+    )
+    return ~is_right(data, rows, data.logits[rows]) & seen & data.stand_in.trusted
 
 
 def _try(
     data: Dataset, correction: Correction, rows: Int[np.ndarray, " m"], has_misread: Bool[np.ndarray, " m"]
 ) -> _Trial:
     corrected, applies = correction.apply(rows)
-    repaired = _is_right(data, rows, corrected)
+    repaired = is_right(data, rows, corrected)
     if correction.name == "peers":
         # Peers' logits carry whatever leaks, so they would also "repair" a row whose concepts were right.
         repaired &= has_misread
@@ -113,17 +111,26 @@ def _try(
     return _Trial(correction, rows[applies], corrected[applies], share)
 
 
-def _unannotated_concept_repairs(data: Dataset, rows: Int[np.ndarray, " m"]) -> bool:
-    """Whether the fault may lie in a concept that nobody annotated, here or in the other errors."""
+def _blameless(data: Dataset, rows: Int[np.ndarray, " m"], trial: _Trial | None) -> float:
+    """The share of rows that the head gets right with the most favourable unannotated concepts."""
     assert data.concepts is not None
     rows = spread(rows, SEARCHED_MEMBERS)
-    for concept in np.flatnonzero(np.isnan(data.concepts[rows]).all(axis=0)):
-        if np.isnan(data.concepts[data.is_error, concept]).all():
-            flipped = data.logits[rows]
-            flipped[:, concept] *= -1
-            if _is_right(data, rows, flipped).mean() >= MOST:
-                return True
-    return False
+    logits = data.logits[rows] if trial is None else trial.correction.apply(rows)[0]
+    unknown, labels = np.isnan(data.concepts[rows]), data.labels[rows]
+
+    def lead(logits: Float[np.ndarray, "m k"]) -> Float[np.ndarray, " m"]:
+        scores = class_scores(data.head, logits, take_rows(data.context, rows))
+        own = np.arange(scores.shape[1]) == labels[:, None]
+        return scores[own] - scores.max(axis=1, where=~own, initial=-np.inf)
+
+    best, strength = lead(logits), np.median(np.abs(data.logits[rows]))
+    for concept in np.flatnonzero(unknown.any(axis=0)):
+        for sign in (-1, 1):
+            tried = logits.copy()
+            tried[:, concept] = sign * np.maximum(np.abs(logits[:, concept]), strength)
+            helps = unknown[:, concept] & ((after := lead(tried)) > best)
+            logits[helps], best[helps] = tried[helps], after[helps]
+    return float(np.mean(best > 0))
 
 
 def _culprits(data: Dataset, trial: _Trial) -> tuple[tuple[Culprit, ...], float]:
@@ -152,11 +159,11 @@ def _culprits(data: Dataset, trial: _Trial) -> tuple[tuple[Culprit, ...], float]
         shortfall = (scores.max(axis=1) - own).reshape(len(candidates), -1).mean(axis=1)
         repaired = (scores.argmax(axis=1) == data.labels[rows]).reshape(len(candidates), -1).mean(axis=1)
         chosen.append(candidates.pop(np.lexsort((shortfall, -repaired.round(1)))[0]))
-        shares.append(float(_is_right(data, trial.rows, correcting(chosen, np.arange(len(logits)))).mean()))
+        shares.append(float(is_right(data, trial.rows, correcting(chosen, np.arange(len(logits)))).mean()))
         if shares[-1] >= ENOUGH * trial.repaired:
             break
     count = int(np.argmax(shares)) + 1 if max(shares) > 0 else len(chosen)
-    culprits = [
-        Culprit(each, bool(shift[:, each].mean() < 0), float(wrong[:, each].mean())) for each in chosen
-    ]
+    too_high = shift.mean(axis=0) < 0
+    share = (wrong & ((logits > 0) == too_high)).mean(axis=0)
+    culprits = [Culprit(each, bool(too_high[each]), float(share[each])) for each in chosen]
     return tuple(culprits[:count]), shares[count - 1]

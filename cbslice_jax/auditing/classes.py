@@ -1,18 +1,22 @@
 """Turns labels and predictions, given as indices, names or ±1, into class indices."""
 
+import re
 from collections import defaultdict
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, Real
 
-from cbslice_jax.auditing.values import check_column, check_names, fold, match_names, tidy
+from cbslice_jax.auditing.values import check_column, check_names
+from cbslice_jax.names import fold, match_names, tidy
 
 MAX_CLASSES = 25_000
 # Text such as "3.5" may name a class, but many such values are scores.
 MOST_FRACTIONAL_NAMES = 20
 # "none" and "unknown" are left out: they are common names of real classes.
 MISSING_WORDS = frozenset({"", "nan", "<na>"})
+NUMBER = re.compile(r"[-+]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})(e[-+]?[0-9]{1,2})?")
 
 
 class Classes(NamedTuple):
@@ -40,10 +44,6 @@ class ClassColumn(NamedTuple):
         numbers = np.full(len(self.words), np.nan) if self.numbers is None else np.array(self.numbers, float)
         return numbers[self.positions]
 
-    def are_names_of(self, classes: Classes) -> bool:
-        """Text such as "3" is a name if there is a class of that name for every value."""
-        return self.is_text and None not in match_names(self.words, classes.names)
-
 
 def read_column(value: Any, argument: str, rows: int) -> ClassColumn:
     array = check_column(value, argument, rows)
@@ -51,15 +51,13 @@ def read_column(value: Any, argument: str, rows: int) -> ClassColumn:
     if array.dtype.kind == "O":
         array = np.array(["" if item is None else str(item) for item in array], np.dtypes.StringDType())
     distinct, positions = np.unique(array, return_inverse=True)
-    if len(distinct) > MAX_CLASSES:
-        raise ValueError(
-            f"{argument} has {len(distinct):,} distinct values, and the limit is {MAX_CLASSES:,} classes. "
-            "Give classes, not scores or ids."
-        )
+    check_class_count(len(distinct), argument)
     words = [tidy(item) for item in distinct.tolist()]
     numbers = [_whole_number(word) for word in words]
     whole = [number for number in numbers if number is not None]
-    column = ClassColumn(argument, words, whole if len(whole) == len(words) else None, is_text, positions)
+    # Two spellings of one number, such as 250.0 and 250.00, may be two codes.
+    are_numbers = len(whole) == len(words) and len(set(whole)) == len(set(map(fold, words)))
+    column = ClassColumn(argument, words, whole if are_numbers else None, is_text, positions)
     for index, word in enumerate(words):
         if fold(word) in MISSING_WORDS:
             raise ValueError(f"{column.describe(index)}: every row needs a class, so fill it in or drop it.")
@@ -70,16 +68,23 @@ def read_column(value: Any, argument: str, rows: int) -> ClassColumn:
     return column
 
 
-def _number(word: str) -> float | None:
-    try:
-        return float({"true": "1", "false": "0"}.get(fold(word), fold(word).replace("−", "-")))
-    except ValueError:
-        return None
+def _number(word: str) -> Decimal | None:
+    """Exact, since a float would merge long ids."""
+    word = {"true": "1", "false": "0"}.get(fold(word), fold(word).replace("−", "-"))
+    return Decimal(word) if NUMBER.fullmatch(word) else None
 
 
 def _whole_number(word: str) -> int | None:
     number = _number(word)
-    return int(number) if number is not None and number.is_integer() else None
+    return int(number) if number is not None and number == int(number) else None
+
+
+def check_class_count(count: int, source: str) -> None:
+    if count > MAX_CLASSES:
+        raise ValueError(
+            f"{source} has {count:,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Give classes, not scores or ids."
+        )
 
 
 def find_classes(
@@ -94,6 +99,8 @@ def find_classes(
         return Classes(check_names(class_names, "class_names", head_classes), indexed=True)
     columns = [labels] if predictions is None else [labels, predictions]
     named = [column for column in columns if column.numbers is None]
+    if named and all(set(column.words) & set(named[0].words) for column in columns):
+        named = columns
     if head_predictions is not None and head_classes is not None:
         if named:
             names = _order_as_head(_distinct_names(named), named[-1], head_predictions, head_classes)
@@ -115,7 +122,7 @@ def find_classes(
 
 
 def _first_name(column: ClassColumn) -> int:
-    return next(index for index, word in enumerate(column.words) if _whole_number(word) is None)
+    return next((index for index, word in enumerate(column.words) if _whole_number(word) is None), 0)
 
 
 def _is_plus_minus_one(column: ClassColumn) -> bool:
@@ -124,14 +131,16 @@ def _is_plus_minus_one(column: ClassColumn) -> bool:
 
 def _distinct_names(columns: list[ClassColumn]) -> list[str]:
     """Sorted names. Spellings such as "cat" and "Cat." are two classes only if every column has both."""
-    alike: dict[str, list[set[str]]] = defaultdict(lambda: [set() for _ in columns])
+    alike: dict[object, list[set[str]]] = defaultdict(lambda: [set() for _ in columns])
     for place, column in enumerate(columns):
         for word in column.words:
-            alike[fold(word).rstrip(".")][place].add(word)
+            alike[fold(word).rstrip(".") if _number(word) is None else _number(word)][place].add(word)
     names: list[str] = []
     for by_column in alike.values():
         spellings = sorted(set().union(*by_column))
-        if all(len(used) == len(spellings) for used in by_column):
+        # A code such as 250.00 that is never predicted is still a class of its own.
+        checked = by_column if _number(spellings[0]) is None else by_column[:1]
+        if all(len(used) == len(spellings) for used in checked):
             names += spellings
         elif all(len(used) <= 1 for used in by_column) and len(set(map(fold, spellings))) == 1:
             names.append(next(word for used in by_column for word in used))
@@ -172,13 +181,15 @@ def _order_as_head(
     return [name_of.get(output, unplaced[0] if unplaced else f"class {output}") for output in range(count)]
 
 
-def encode(column: ClassColumn, classes: Classes) -> Int[np.ndarray, " n"]:
+def encode(
+    column: ClassColumn, classes: Classes, head_predictions: Int[np.ndarray, " n"] | None = None
+) -> Int[np.ndarray, " n"]:
     """The class index of each row.
 
     Classes that were only gathered from the data may be incomplete, so one that is new to them is −1.
     """
     indices = match_names(column.words, classes.names)
-    if column.numbers is not None and not column.are_names_of(classes):
+    if column.numbers is not None and not _are_names(column, classes, head_predictions):
         by_name = match_names([str(number) for number in column.numbers], classes.names)
         indices = list(_numbers_as_indices(column, len(classes.names))) if classes.indexed else by_name
     if None in indices and (classes.indexed or (len(indices) > 1 and set(indices) == {None})):
@@ -188,6 +199,29 @@ def encode(column: ClassColumn, classes: Classes) -> Int[np.ndarray, " n"]:
             "Spell it as in class_names."
         )
     return np.array([-1 if index is None else index for index in indices], np.int32)[column.positions]
+
+
+def _are_names(column: ClassColumn, classes: Classes, head_predictions: Int[np.ndarray, " n"] | None) -> bool:
+    """Text such as "3" is a name if every value names a class. If it is an index too, the head decides."""
+    by_name, numbers = match_names(column.words, classes.names), column.numbers or []
+    if not column.is_text or None in by_name:
+        return False
+    if (
+        not classes.indexed
+        or by_name == numbers
+        or not 0 <= min(numbers) <= max(numbers) < len(classes.names)
+    ):
+        return True
+    if head_predictions is not None:
+        readings = np.array([by_name, numbers])[:, column.positions]
+        as_names, as_indices = ((readings == head_predictions) & (readings[0] != readings[1])).sum(axis=1)
+        if max(as_names, as_indices) > 3 * min(as_names, as_indices) + 3:
+            return bool(as_names > as_indices)
+    index = next(index for index, number in enumerate(numbers) if number != by_name[index])
+    raise ValueError(
+        f"{column.describe(index)}, which could be the class of that name, or an index that stands for "
+        f"{classes.names[numbers[index]]!r}. Leave out the class names, or give names that are not numbers."
+    )
 
 
 def _numbers_as_indices(column: ClassColumn, count: int) -> list[int]:
@@ -209,4 +243,28 @@ def check_not_shifted(labels: Real[np.ndarray, " n"], predicted: Real[np.ndarray
         raise ValueError(
             f"labels look 1-based: {as_given:.0%} of them equal the predictions, and {shifted:.0%} would "
             "after subtracting 1. Subtract 1."
+        )
+
+
+def check_order(
+    labels: Int[np.ndarray, " n"], predictions: Int[np.ndarray, " n"], names: list[str], by_name: bool
+) -> None:
+    """Catches classes in another order than the head's: no model takes a for b and b for a throughout.
+
+    Indices leave less room for that mistake than names, so they need three classes and most rows in a ring.
+    """
+    pairs, counts = np.unique(labels * np.int64(len(names)) + predictions, return_counts=True)
+    label, prediction = np.divmod(pairs, len(names))
+    sizes = np.bincount(labels, minlength=len(names))
+    is_usual = (2 * counts > sizes[label]) & (counts >= 5) & (label != prediction)
+    taken_for = dict(zip(label[is_usual].tolist(), prediction[is_usual].tolist(), strict=True))
+    while len(ring := {a: b for a, b in taken_for.items() if b in taken_for}) < len(taken_for):
+        taken_for = ring
+    accuracy = np.mean(labels == predictions)
+    if ring and (by_name or (len(ring) > 2 and 2 * sizes[list(ring)].sum() > len(labels) and accuracy > 0)):
+        first, second = next(iter(ring.items()))
+        raise ValueError(
+            f"The classes look out of order: most rows of {names[first]!r} are predicted as "
+            f"{names[second]!r}, and most of those as {names[ring[second]]!r}. Give class_names, or number "
+            "the labels, in the order of the head's outputs."
         )

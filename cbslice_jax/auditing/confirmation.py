@@ -46,20 +46,38 @@ def confirm(
     labels: Int[np.ndarray, " n"],
     is_error: Bool[np.ndarray, " n"],
     classes: int,
+    subjects: Int[np.ndarray, " n"],
 ) -> Confirmation:
     matches = np.ones(len(labels), bool) if rule.label is None else labels == rule.label
     if concepts is not None:
         matches &= match_terms(rule.terms, concepts)
     rows, errors = int(matches.sum()), int(is_error[matches].sum())
-    log_p = log_hypergeometric_tail(errors, rows, int(is_error.sum()), len(labels))
+    log_p = log_fisher(matches, is_error, subjects)
     log_p += log_correction(rule, 0 if concepts is None else concepts.shape[1], classes)
     p_value, coverage = math.exp(min(log_p, 0.0)), float(matches[members].mean())
     # A broad rule may owe its excess to other slices' errors, so it must also stand out without them.
     own = int(matches[members].sum())
     stands_out = own > is_error.mean() * (own + rows - errors)
     confirmed = bool(p_value <= SIGNIFICANCE and coverage >= MIN_COVERAGE and stands_out)
-    interval = wilson_interval(errors, rows)
+    share = len(np.unique(subjects[matches])) / max(rows, 1)
+    interval = wilson_interval(share * errors, share * rows)
     return Confirmation(rows, errors, coverage, errors / max(rows, 1), interval, p_value, confirmed)
+
+
+def log_fisher(
+    inside: Bool[np.ndarray, " n"], is_error: Bool[np.ndarray, " n"], subjects: Int[np.ndarray, " n"]
+) -> float:
+    """Log of Fisher's one-sided p for "rows inside fail more often", counting rows and counting subjects.
+
+    On each side, a subject counts once, and fails by the share of its rows there that do.
+    """
+    log_p = log_hypergeometric_tail(is_error[inside].sum(), inside.sum(), is_error.sum(), len(inside))
+    if subjects.max() + 1 == len(subjects):
+        return log_p
+    rows, errors = (np.bincount(2 * subjects + inside, w, 2 * len(subjects)) for w in (None, is_error))
+    counted, failed = (rows > 0).reshape(-1, 2).sum(0), (errors / rows.clip(1)).reshape(-1, 2).sum(0)
+    failed = math.ceil(failed[0] - 1e-9), math.floor(failed[1] + 1e-9)
+    return max(log_p, log_hypergeometric_tail(failed[1], counted[1], sum(failed), counted.sum()))
 
 
 def log_correction(rule: Rule, concepts: int, classes: int) -> float:
@@ -87,7 +105,7 @@ def log_hypergeometric_tail(errors: int, rows: int, all_errors: int, all_rows: i
     return first + float(np.logaddexp.reduce(np.cumsum(np.log(ratios)), initial=0.0))
 
 
-def wilson_interval(errors: int, rows: int) -> tuple[float, float]:
+def wilson_interval(errors: float, rows: float) -> tuple[float, float]:
     if rows == 0:
         return 0.0, 1.0
     centre = (errors + Z_95**2 / 2) / (rows + Z_95**2)

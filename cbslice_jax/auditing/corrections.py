@@ -24,8 +24,8 @@ Corrected = tuple[Float[np.ndarray, "m k"], Bool[np.ndarray, " m"]]
 class Correction(NamedTuple):
     """`apply` gives rows' corrected logits, and the rows to which it applies.
 
-    `broken` is the share of correct rows that it turns into errors. Only a `complete` correction sets every
-    annotated concept, so only its failure to repair counts against the head.
+    `broken` is the share of soundly correct rows that it turns into errors. Only a `complete` correction
+    sets every annotated concept, so only its failure to repair counts against the head.
     """
 
     name: str
@@ -39,6 +39,13 @@ def misread(
     logits: Float[np.ndarray, "*shape"], concepts: Float[np.ndarray, "*shape"]
 ) -> Bool[np.ndarray, "*shape"]:
     return np.where(logits > 0, concepts <= 0.5, concepts > 0.5)
+
+
+def is_right(
+    data: Dataset, rows: Int[np.ndarray, " m"], logits: Float[np.ndarray, "m k"]
+) -> Bool[np.ndarray, " m"]:
+    """Whether the head gets these rows right, given these logits for them."""
+    return predict(data.head, logits, take_rows(data.context, rows)) == data.labels[rows]
 
 
 def _median(values: Float[np.ndarray, "*shape"], use: Bool[np.ndarray, "*shape"]) -> Float[np.ndarray, "..."]:
@@ -82,7 +89,7 @@ class _Peers:
 def find_corrections(data: Dataset) -> list[Correction]:
     """The corrections for these rows, plainest first. The first one's `broken` is the leakage."""
     logits, concepts = data.logits, data.concepts
-    if concepts is None:
+    if concepts is None or (data.stand_in is not None and not data.stand_in.trusted):
         return []
     reference = spread(np.arange(len(logits)), REFERENCE_ROWS)
     absent, present = _typical_logits(logits[reference], concepts[reference])
@@ -96,12 +103,16 @@ def find_corrections(data: Dataset) -> list[Correction]:
         return np.where(misread(logits[rows], concepts[rows]), corrected, logits[rows]), applies
 
     correct = spread(np.flatnonzero(~data.is_error), REFERENCE_ROWS // 2)
+    # A row that was right through a lucky misreading breaks under any correction, and shows no leak.
+    correct = correct[
+        is_right(data, correct, logits[correct]) & is_right(data, correct, misread_only(correct)[0])
+    ]
 
     def measured(
         name: str, apply: Callable[[Int[np.ndarray, " m"]], Corrected], complete: bool
     ) -> Correction:
         corrected, applies = apply(correct)
-        wrong = predict(data.head, corrected, take_rows(data.context, correct)) != data.labels[correct]
+        wrong = ~is_right(data, correct, corrected)
         broken = float(wrong[applies].sum() / max(applies.sum(), 1))
         # A head on hard values sees exactly the annotations, so nothing can leak.
         trusted = data.head.inputs == "hard" or bool(applies.any() and broken <= MOST_BROKEN)

@@ -1,7 +1,7 @@
 """Checks the arguments of an audit against each other, and gathers them."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -9,11 +9,22 @@ from jaxtyping import Bool, Float, Int, PyTree
 
 from cbslice_jax.auditing import values
 from cbslice_jax.auditing.agreement import check_agreement
-from cbslice_jax.auditing.classes import Classes, check_not_shifted, encode, find_classes, read_column
+from cbslice_jax.auditing.classes import (
+    Classes,
+    check_class_count,
+    check_not_shifted,
+    check_order,
+    encode,
+    find_classes,
+    read_column,
+)
 from cbslice_jax.auditing.forward import class_scores, predict, take_rows
 from cbslice_jax.auditing.stand_in import StandIn, fit_stand_in
-from cbslice_jax.core.heads import BaseHead, Inputs, LinearHead
-from cbslice_jax.core.shapes import check_context
+from cbslice_jax.auditing.subjects import find_subjects
+from cbslice_jax.core.callables import copy_arrays, freeze
+from cbslice_jax.core.heads import BaseHead, Head, Inputs, LinearHead
+from cbslice_jax.core.shapes import check_context, one_row
+from cbslice_jax.frames import align_columns, align_rows, column_names, is_pandas
 
 
 class Dataset(NamedTuple):
@@ -30,6 +41,36 @@ class Dataset(NamedTuple):
     classes: Classes
     bounds: tuple[float, float]
     stand_in: StandIn | None
+    subjects: Int[np.ndarray, " n"]
+
+
+def align(head: Any, concept_names: Any, training_concepts: Any, **per_row: Any) -> dict[str, Any]:
+    """The arguments, with pandas objects in the order of the logits' rows and of the concepts' names."""
+    given = align_rows(**per_row)
+    if concept_names is not None:
+        concept_names = values.check_names(concept_names, "concept_names")
+    logits = align_columns(given["concept_logits"], "concept_logits", concept_names)
+    names = column_names(logits) or concept_names or column_names(given["concepts"])
+    if isinstance(head, LinearHead) and is_pandas(weight := cast(Any, head.weight), "DataFrame"):
+        head = dataclasses.replace(head, weight=align_columns(weight.T, "The head's weight", names).T)
+    return given | {
+        "head": head,
+        "concept_logits": logits,
+        "concept_names": concept_names or names,
+        "concepts": align_columns(given["concepts"], "concepts", names),
+        "training_concepts": align_columns(training_concepts, "training_concepts", names),
+    }
+
+
+def check_index_is_meant(data: Dataset, labels: Any, aligned: Any) -> None:
+    """Logits that were given a fresh index may belong to shuffled labels by position after all."""
+    if labels is not aligned and len(labels) == len(aligned) and aligned.index.is_unique:
+        by_position = np.mean(data.labels[aligned.index.get_indexer(labels.index)] == data.predictions)
+        if by_position > (by_index := 1 - data.is_error.mean()):
+            raise ValueError(
+                f"labels match {by_index:.0%} of the predictions by index, and {by_position:.0%} by "
+                "position. Give concept_logits the same index as the other arguments."
+            )
 
 
 def check_concepts(concepts: Any, shape: tuple[int, ...]) -> Float[np.ndarray, "n k"] | None:
@@ -61,13 +102,16 @@ def _host_context(context: PyTree, rows: int) -> PyTree:
 
 
 def _check_head(head: Any, logits: Float[np.ndarray, "n k"], context: PyTree) -> BaseHead:
-    """The head, as plain NumPy arrays if it is linear."""
+    """A copy of the head as it is now, in NumPy arrays if it is linear."""
     if not isinstance(head, BaseHead):
         raise ValueError(f"head is a {type(head).__name__}: wrap it as Head(function, inputs=...).")
     if isinstance(head, LinearHead):
         head = _with_numpy_weights(head)
     prepared = head.prepared(logits[:1], take_rows(context, slice(1)))
-    return _with_numpy_weights(prepared) if isinstance(prepared, LinearHead) else head
+    if isinstance(prepared, Head):
+        row = one_row((logits, *([] if context is None else [context])))
+        prepared = dataclasses.replace(prepared, function=freeze(prepared.function, *row))
+    return _with_numpy_weights(prepared) if isinstance(prepared, LinearHead) else copy_arrays(prepared)
 
 
 def _with_numpy_weights(head: LinearHead) -> LinearHead:
@@ -89,6 +133,7 @@ def check_dataset(
     class_names: Any = None,
     context: PyTree = None,
     stand_in_inputs: Inputs | None = None,
+    subjects: Any = None,
 ) -> Dataset:
     logits, saturated, bounds = values.bound_logits(values.check_logits(concept_logits))
     rows, width = logits.shape
@@ -105,17 +150,20 @@ def check_dataset(
     if head is not None:
         context = _host_context(context, rows)
         head = _check_head(head, logits, context)
-        computed = predict(head, logits, context)
         count = class_scores(head, logits[:1], take_rows(context, slice(1))).shape[1]
+        check_class_count(count, "The head")
+        computed = predict(head, logits, context)
         classes = find_classes(label_column, given, class_names, computed, count)
-        labels = encode(label_column, classes)
-        predictions = computed if given is None else encode(given, classes)
+        labels = encode(label_column, classes, computed)
+        predictions = computed if given is None else encode(given, classes, computed)
         check_agreement(head, logits, context, computed, predictions, saturated)
         if np.array_equal(label_column.as_numbers(), labels):
             check_not_shifted(labels, predictions)
+        check_order(labels, predictions, classes.names, given is None and label_column.numbers is None)
     elif given is not None:
         context = None
         classes = find_classes(label_column, given, class_names, None, None)
+        check_class_count(len(classes.names), "The input")
         check_not_shifted(label_column.as_numbers(), given.as_numbers())
         labels, predictions = encode(label_column, classes), encode(given, classes)
         head, stand_in = fit_stand_in(logits, predictions, len(classes.names), stand_in_inputs)
@@ -134,4 +182,5 @@ def check_dataset(
         classes,
         bounds,
         stand_in,
+        find_subjects(subjects, logits, concepts),
     )

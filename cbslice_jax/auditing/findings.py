@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from cbslice_jax.auditing.cause import Diagnosis, diagnose
 from cbslice_jax.auditing.combination import find_combination
 from cbslice_jax.auditing.confirmation import Rule, confirm
-from cbslice_jax.auditing.corrections import Correction, find_corrections
+from cbslice_jax.auditing.corrections import Correction, find_corrections, misread
 from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.discover import Slices
@@ -17,7 +17,7 @@ from cbslice_jax.core.screening import Status
 
 Findings = dict[str, Any]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONCEPTS_PER_CLASS = 5
 CONFUSIONS = 3
 
@@ -38,6 +38,7 @@ def gather_findings(
         "format_version": FORMAT_VERSION,
         "settings": dataclasses.asdict(config) | {"auxiliary": list(config.auxiliary)},
         "rows": rows,
+        "subjects": int(data.subjects.max()) + 1,
         "errors": len(errors),
         "accuracy": 1 - len(errors) / rows,
         "error_rate": len(errors) / rows,
@@ -88,7 +89,7 @@ def _describe_slice(
         "label": names[label],
         "prediction": names[prediction],
         "confusions": _confusions(data, members),
-        "keywords": _describe_keywords(data, slices, rank),
+        "keywords": _describe_keywords(data, slices, rank, members),
         **_describe_rule(data, rule, members),
         **_describe_cause(data, diagnose(data, corrections, members)),
         "combination": combination,
@@ -118,7 +119,9 @@ def _confusions(data: Dataset, members: Int[np.ndarray, " m"]) -> list[Findings]
     ]
 
 
-def _describe_keywords(data: Dataset, slices: Slices, rank: int) -> list[Findings]:
+def _describe_keywords(
+    data: Dataset, slices: Slices, rank: int, members: Int[np.ndarray, " m"]
+) -> list[Findings]:
     keywords = slices.keywords
     columns = (keywords.concept, keywords.predicted, keywords.actual, keywords.ecsa)
     return [
@@ -129,15 +132,28 @@ def _describe_keywords(data: Dataset, slices: Slices, rank: int) -> list[Finding
             "ecsa": _number(ecsa),
             "predicted_mean": _number(predicted),
             "actual_mean": _number(actual) if actual >= 0 else None,
+            **_misreadings(data, members, concept),
         }
         for concept, predicted, actual, ecsa in zip(*(column[rank] for column in columns), strict=True)
         if concept >= 0
     ]
 
 
+def _misreadings(data: Dataset, members: Int[np.ndarray, " m"], concept: int) -> Findings:
+    """The shares of the annotated members that have the concept on the wrong side of 0."""
+    if data.concepts is None or np.isnan(actual := data.concepts[members, concept]).all():
+        return {"false_positives": None, "false_negatives": None}
+    seen, known = data.logits[members, concept] > 0, ~np.isnan(actual)
+    wrong = misread(data.logits[members, concept], actual)
+    return {
+        "false_positives": float((wrong & seen)[known].mean()),
+        "false_negatives": float((wrong & ~seen)[known].mean()),
+    }
+
+
 def _describe_rule(data: Dataset, rule: Rule, members: Int[np.ndarray, " m"]) -> Findings:
     names = data.classes.names
-    result = confirm(rule, members, data.concepts, data.labels, data.is_error, len(names))
+    result = confirm(rule, members, data.concepts, data.labels, data.is_error, len(names), data.subjects)
     label = None if rule.label is None else names[rule.label]
     parts = ([] if label is None else [f"label is {label}"]) + _spell(rule.terms, data.concept_names)
     return {

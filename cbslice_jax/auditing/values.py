@@ -1,18 +1,23 @@
 """Checks on the values of user arrays, which return them in the form that the core takes."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
+from ml_dtypes import bfloat16
+
+from cbslice_jax.frames import is_pandas
+from cbslice_jax.names import fold, tidy
 
 MAX_CONCEPTS = 10_000
 # Larger logits count as infinite: their squares would swamp every float32 sum.
 LARGEST_LOGIT = 1e6
 # Beyond this logit a float32 probability rounds to 1.
 SATURATED_LOGIT = 17.0
+# How far outside [0, 1] a few float32 roundings can take a probability.
+ROUNDING = 1e-6
 
 UNKNOWN_WORDS = frozenset({"", "nan", "na", "n/a", "<na>", "null", "none", "unknown", "?"})
 ANNOTATION_WORDS = {
@@ -27,13 +32,23 @@ def to_numpy(value: Any, argument: str) -> np.ndarray:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() else value
+    if is_pandas(value):
+        value = _without_nulls(value)
     if np.ma.is_masked(value):
         value = value.astype(np.float32).filled(np.nan)
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{argument} is not a regular array: give every row the same length.") from error
+    if array.dtype == "V2":  # An .npy file has no name for bfloat16.
+        return array.view(bfloat16)
     return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
+
+
+def _without_nulls(table: Any) -> np.ndarray:
+    """A DataFrame or Series as an array, with NaN for whatever is missing."""
+    array = table.to_numpy()
+    return np.where(table.isna(), np.nan, array) if array.dtype == object else array
 
 
 def to_float32(value: Any, argument: str) -> Float[np.ndarray, "..."]:
@@ -57,36 +72,6 @@ def _aligned_empty(shape: tuple[int, ...]) -> Float[np.ndarray, "..."]:
     buffer = np.empty(size + 16, np.float32)
     start = -buffer.ctypes.data % 64 // 4
     return buffer[start : start + size].reshape(shape)
-
-
-def tidy(text: object) -> str:
-    """Text without the differences that nobody can see: outer spaces, NULs and the encoding of accents."""
-    return unicodedata.normalize("NFC", str(text)).replace("\xa0", " ").replace("\0", "").strip()
-
-
-def fold(text: str) -> str:
-    """What is left of a name whatever its letter case or width."""
-    return unicodedata.normalize("NFKC", text).casefold().strip()
-
-
-def match_names(wanted: Sequence[str], offered: Sequence[str]) -> list[int | None]:
-    """Where each wanted name stands among those offered. Letter case counts only to tell two apart."""
-    exact = {name: index for index, name in enumerate(offered)}
-    spellings = Counter(map(fold, offered))
-    loose = {fold(name): index for name, index in exact.items() if spellings[fold(name)] == 1}
-    return [exact.get(name, loose.get(fold(name))) for name in wanted]
-
-
-def concept_order(wanted: Sequence[str], offered: Sequence[str], source: str) -> list[int]:
-    """The column of `source` that holds each wanted concept."""
-    columns = match_names(wanted, offered)
-    missing = [name for name, column in zip(wanted, columns, strict=True) if column is None]
-    if missing:
-        raise ValueError(
-            f"{source} lacks {len(missing)} of the {len(wanted)} concepts, such as {missing[0]!r}. "
-            "Concepts are matched by name: add or rename them."
-        )
-    return [column for column in columns if column is not None]
 
 
 def check_names(value: Any, argument: str, count: int | None = None) -> list[str]:
@@ -134,11 +119,13 @@ def logits_from_probabilities(value: Any, argument: str) -> Float[np.ndarray, "n
     probs = as_matrix(to_numpy(value, argument), argument)
     if probs.dtype != np.float64:  # float64 tells apart probabilities that float32 rounds to 1
         probs = to_float32(probs, argument)
-    if not (probs.min() >= 0 and probs.max() <= 1):
+    if not (probs.min() >= -ROUNDING and probs.max() <= 1 + ROUNDING):
         raise ValueError(
-            f"{argument} holds {_first(~((probs >= 0) & (probs <= 1)), probs)}, but probabilities lie "
-            "within [0, 1]. If these are logits, give them as concept_logits or logit: columns."
+            f"{argument} holds {_first(~(np.abs(probs - 0.5) <= 0.5 + ROUNDING), probs)}, but "
+            "probabilities lie within [0, 1]. If these are logits, give them as concept_logits "
+            "or logit: columns."
         )
+    probs = np.clip(probs, 0, 1)
     with np.errstate(divide="ignore"):
         logits = np.log(probs)
         logits -= np.log1p(-probs)
@@ -153,7 +140,7 @@ def check_logits(value: Any) -> Float[np.ndarray, "n k"]:
             f"concept_logits holds {_first(np.isnan(logits), logits)}. "
             "NaN logits cannot be audited: fix the encoder or drop such rows."
         )
-    if low >= 0 and high <= 1:
+    if low >= -ROUNDING and high <= 1 + ROUNDING:
         raise ValueError(
             "concept_logits all lie within [0, 1], so they look like probabilities. In a file, give them as "
             "concept_probs or prob: columns; in Python, pass log(p) - log(1 - p)."
@@ -191,6 +178,8 @@ def check_annotations(value: Any, argument: str) -> Float[np.ndarray, "n k"]:
     low, high = np.fmin.reduce(concepts, axis=None), np.fmax.reduce(concepts, axis=None)
     if not (low < 0 or high > 1):
         return concepts
+    if low >= -ROUNDING and high <= 1 + ROUNDING:
+        return np.clip(concepts, 0, 1)
     negative = concepts == -1
     outside = ((concepts < 0) & ~negative) | (concepts > 1)
     if outside.any():

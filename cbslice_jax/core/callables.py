@@ -2,16 +2,25 @@
 
 import dataclasses
 import functools
+import hashlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import PyTree
 
-TRAINING_FLAGS = {"train": False, "training": False, "is_training": False, "deterministic": True}
+INFERENCE = {
+    "deterministic": True,
+    "use_running_average": True,
+    "train": False,
+    "training": False,
+    "is_training": False,
+}
+"""As in `nnx.Module.eval`: wherever a module has such an attribute or argument, it gets this value."""
 
 
 def _is_module(value: Any, api: str) -> bool:
@@ -25,9 +34,60 @@ def is_layer(module: Any, api: str, name: str) -> bool:
     return type(module) is getattr(sys.modules[f"flax.{api}"], name)
 
 
-def _inference_flags(method: Callable[..., Any]) -> dict[str, bool]:
-    parameters = inspect.signature(method).parameters
-    return {name: value for name, value in TRAINING_FLAGS.items() if name in parameters}
+def unboxed(variables: PyTree) -> PyTree:
+    """Linen variables without their partitioning metadata."""
+    return sys.modules["flax.linen"].meta.unbox(variables)
+
+
+def _with_flags(method: Callable[..., Any], *args: Any, **kwargs: Any) -> inspect.BoundArguments:
+    signature = inspect.signature(method)
+    bound = signature.bind_partial(*args, **kwargs)
+    bound.arguments.update({name: value for name, value in INFERENCE.items() if name in signature.parameters})
+    return bound
+
+
+def _linen_inference(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    bound = _with_flags(context.orig_method, *args, **kwargs)
+    for name in INFERENCE.keys() & {field.name for field in dataclasses.fields(context.module)}:
+        # Linen wants a flag as an argument or as a field, never both. The module is `apply`'s own copy.
+        object.__setattr__(context.module, name, None if name in bound.arguments else INFERENCE[name])
+    return call(*bound.args, **bound.kwargs)
+
+
+def _nnx_inference(value: Any) -> Any:
+    """A copy of an NNX module in inference mode; anything else as it is."""
+    if not _is_module(value, "nnx"):
+        return value
+    nnx = sys.modules["flax.nnx"]
+    copy = nnx.clone(value)
+    copy.eval()
+    for _, module in nnx.iter_modules(copy):
+        for name in INFERENCE:
+            if isinstance(vars(module).get(name), bool):
+                setattr(module, name, INFERENCE[name])
+    return copy
+
+
+def _in_inference(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls a function with every Flax module that it holds in inference mode."""
+    function = jax.tree.map(_nnx_inference, function, is_leaf=lambda node: _is_module(node, "nnx"))
+    if "flax" not in sys.modules:
+        return function(*args)
+    from flax import errors, linen
+
+    try:
+        with linen.intercept_methods(_linen_inference):
+            return function(*args)
+    except (errors.TraceContextError, errors.InvalidRngError, errors.ModifyScopeVariableError) as error:
+        raise ValueError(
+            "The model draws random numbers or updates its state, so it is in training mode. Pass the Flax "
+            "module itself, or switch it to inference (`model.eval()`) before wrapping it in a function."
+        ) from error
+
+
+def _call_method(module: Any, *args: Any, method: Callable[..., Any]) -> Any:
+    bound = _with_flags(method, module, *args)
+    return method(*bound.args, **bound.kwargs)
 
 
 @jax.tree_util.register_dataclass
@@ -39,11 +99,7 @@ class NnxCall:
     method: Callable[..., Any] = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
-        from flax import nnx
-
-        module = nnx.clone(self.module)
-        module.eval()
-        return self.method(module, *args, **_inference_flags(self.method))
+        return _in_inference(Partial(functools.partial(_call_method, method=self.method), self.module), *args)
 
 
 @jax.tree_util.register_dataclass
@@ -56,20 +112,7 @@ class LinenCall:
     method: str = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
-        from flax import linen
-
-        def in_inference(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            layer = context.module
-            if context.method_name == "__call__" and isinstance(layer, linen.Dropout):
-                return args[0]
-            if context.method_name == "__call__" and isinstance(layer, linen.BatchNorm):
-                object.__setattr__(layer, "use_running_average", True)
-                return call(args[0])
-            return call(*args, **kwargs)
-
-        flags = _inference_flags(getattr(self.module, self.method))
-        with linen.intercept_methods(in_inference):
-            return self.module.apply(self.variables, *args, method=self.method, **flags)
+        return _in_inference(functools.partial(self.module.apply, self.variables, method=self.method), *args)
 
 
 @jax.tree_util.register_dataclass
@@ -80,7 +123,7 @@ class PytreeCall:
     function: Callable[..., Any]
 
     def __call__(self, *args: Any) -> Any:
-        return self.function(*args)
+        return _in_inference(self.function, *args)
 
 
 @jax.tree_util.register_dataclass
@@ -91,27 +134,44 @@ class PlainCall:
     function: Callable[..., Any] = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
-        return self.function(*args)
+        return _in_inference(self.function, *args)
 
 
-def _trace(function: Callable[..., Any], *args: Any) -> tuple[Any, PyTree]:
-    # A new lambda, because make_jaxpr caches traces by function too.
-    return jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*args)
+@dataclasses.dataclass(frozen=True)
+class _Program:
+    """A traced function. Two are equal, and share compiled code, if they compute the same."""
+
+    text: str
+    inner_constants: tuple[bytes, ...]
+    results: Any
+    jaxpr: Any = dataclasses.field(compare=False)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _TracedCall:
-    """A function with its closure's arrays as leaves. Its `program` makes any other change retrace."""
+    """A function as it was when it was traced, with its closure's arrays as leaves."""
 
     constants: list[Any]
-    function: Callable[..., Any] = dataclasses.field(metadata={"static": True})
-    program: str = dataclasses.field(metadata={"static": True})
+    program: _Program = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
-        traced, shapes = _trace(self.function, *args)
-        results = jax.core.eval_jaxpr(traced.jaxpr, self.constants, *jax.tree.leaves(args))
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+        results = jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *jax.tree.leaves(args))
+        return jax.tree.unflatten(self.program.results, results)
+
+
+def _inner_constants(jaxpr: Any) -> Iterator[bytes]:
+    """Digests of the arrays behind an inner `jit`, which the program's text leaves out."""
+    for equation in jaxpr.eqns:
+        inner = [each for each in jax.tree.leaves(list(equation.params.values())) if hasattr(each, "eqns")]
+        literals = [each.val for each in equation.invars if np.ndim(getattr(each, "val", 0))]
+        for array in literals + [constant for each in inner for constant in getattr(each, "consts", ())]:
+            is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+            yield hashlib.blake2b(
+                np.asarray(jax.random.key_data(array) if is_key else array).tobytes()
+            ).digest()
+        for each in inner:
+            yield from _inner_constants(each)
 
 
 def as_pytree(function: Any, variables: PyTree | None = None) -> Callable[..., Any]:
@@ -125,6 +185,11 @@ def as_pytree(function: Any, variables: PyTree | None = None) -> Callable[..., A
         return function
     if isinstance(function, functools.partial) and not function.args and not function.keywords:
         return as_pytree(function.func, variables)
+
+    if isinstance(function, functools.partial) and any(_is_module(arg, "nnx") for arg in function.args):
+        if len(function.args) == 1 and not function.keywords:
+            return NnxCall(function.args[0], function.func)
+        function = Partial(functools.partial(function.func, **function.keywords), *function.args)
 
     owner: Any
     owner, method = (
@@ -149,13 +214,21 @@ def _holds_only_arrays(function: Any) -> bool:
     return bool(leaves) and all(isinstance(leaf, jax.Array | np.ndarray | float | int) for leaf in leaves)
 
 
-def snapshot(function: Callable[..., Any], *example_args: Any) -> Callable[..., Any]:
-    """Makes the arrays that a plain function closes over into leaves, as they are now.
+def freeze(function: Callable[..., Any], *example_args: Any) -> Callable[..., Any]:
+    """The function as it is now, with its weights as leaves. It accepts only arguments like the examples."""
+    # No mesh, since the program will run on each device's own rows. A new lambda, since traces are cached.
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        traced, shapes = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example_args)
+    jaxpr = traced.jaxpr
+    program = _Program(str(jaxpr), tuple(_inner_constants(jaxpr)), jax.tree.structure(shapes), jaxpr)
+    return _TracedCall(list(traced.consts), program)
 
-    `jit` would bake them into the cached program, and later weights would be silently ignored.
-    The result accepts only arguments shaped like the examples.
-    """
-    if not isinstance(function, PlainCall):
-        return function
-    traced, _ = _trace(function.function, *example_args)
-    return _TracedCall(list(traced.consts), function.function, str(traced.jaxpr))
+
+def snapshot(function: Callable[..., Any], *example_args: Any) -> Callable[..., Any]:
+    """Freezes a plain function: `jit` would bake its closure in, and silently ignore later weights."""
+    return freeze(function, *example_args) if isinstance(function, PlainCall) else function
+
+
+def copy_arrays(tree: PyTree) -> PyTree:
+    """A copy that outlives changes to the arrays, and their donation."""
+    return jax.tree.map(lambda leaf: leaf.copy() if hasattr(leaf, "copy") else leaf, tree)

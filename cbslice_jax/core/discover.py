@@ -121,11 +121,13 @@ def _steps(
 
     # 2. Form slices.
     conditions, usable_bits, seeds = Conditions.of(rows, classes, devices), pack(usable), Seeds.none(slices)
+    is_full = jnp.bool_(False)
     if config.warm_start and config.seed_with_rules:
         limit = config.num_slices or max(1, 3 * slices // 4)
         seeds = find_seeds(
             conditions, pack(is_error), usable_bits, sample, classes, capacity=slices, limit=limit
         )
+        is_full = (~seeds.rules.is_empty).sum() >= limit if config.num_slices is None else is_full
     usual = usual_logits(devices, rows, usable, selection) if config.warm_start else None
     slicer, losses, diverged = fit(start_key, train_key, sample, selection, usual, seeds, config, optimizer)
     verdicts, totals = summarise(devices, slicer, head.extremes, rows, errors, num_errors)
@@ -168,7 +170,10 @@ def _steps(
         ),
     }
     return per_row, take(per_slice, order) | {
-        "status": status | Status.NO_ERRORS.value * (sample.size == 0) | Status.DIVERGED.value * diverged,
+        "status": status
+        | Status.FULL.value * is_full
+        | Status.NO_ERRORS.value * (sample.size == 0)
+        | Status.DIVERGED.value * diverged,
         "slicer": slicer.finished(size, farthest, order),
         "diagnostics": Diagnostics(losses, devices.total(num_errors), sample.size),
     }

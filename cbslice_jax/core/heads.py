@@ -255,7 +255,7 @@ class Head(BaseHead):
         """The same head as plain arrays, where its interventions are known shifts."""
         call, settings = self.function, dict[str, Any](inputs=self.inputs, off=self.off, on=self.on)
         if isinstance(call, callables.LinenCall) and callables.is_layer(call.module, "linen", "Dense"):
-            parameters = call.variables["params"]
+            parameters = callables.unboxed(call.variables["params"])
             return LinearHead(parameters["kernel"], parameters.get("bias"), **settings)
         if not isinstance(call, callables.NnxCall) or call.method is not type(call.module).__call__:
             return None

@@ -111,6 +111,20 @@ class Conditions(NamedTuple):
         """How many rows a bitset holds, over all devices."""
         return self.devices.total(lax.population_count(rows).sum(-1, dtype=jnp.uint32)).astype(jnp.float32)
 
+    @property
+    def costs(self) -> Float[Array, " conditions"]:
+        """Half the prior goes to each kind of condition, so with few classes the label is cheap."""
+        concepts, classes = self.num_concepts, len(self.bits) - 2 * self.num_concepts - 1
+        costs = [0] + [math.log(4 * concepts)] * 2 * concepts + [math.log(2 * classes)] * classes
+        return jnp.asarray(costs, jnp.float32)
+
+    @staticmethod
+    def judge(hits: Array, size: Array, all_hits: Array, all_size: Array, cost: Array) -> Candidate:
+        gain = contrast(hits, size, all_hits, all_size)
+        # A rule that is not yet worth its cost may be once it has grown.
+        merit = jnp.log(jnp.maximum(gain - cost, gain / 100) + 1e-20) - BREVITY * cost
+        return Candidate(hits, size, gain - cost, merit)
+
     def search(
         self,
         targets: UInt32[Array, " words"],
@@ -124,11 +138,7 @@ class Conditions(NamedTuple):
         From each of the `starts` best first conditions, the other places are filled greedily, and
         then the earlier ones are reconsidered.
         """
-        concepts, classes = self.num_concepts, len(self.bits) - 2 * self.num_concepts - 1
-        # Half the prior goes to each kind of condition, so with few classes the label is cheap.
-        costs = jnp.asarray(
-            [0] + [math.log(4 * concepts)] * 2 * concepts + [math.log(2 * classes)] * classes, jnp.float32
-        )
+        costs = self.costs
         starts = min(starts, len(costs))
         both = jnp.stack([targets & pool, pool])
         totals = self.tally(both)
@@ -140,10 +150,7 @@ class Conditions(NamedTuple):
                 _count_both, words, count=both.shape[1], block=rows_per_block(len(self.bits)), axis=1
             )
             hits, size = (count.astype(jnp.float32) for count in self.devices.total(here))
-            gain, cost = contrast(hits, size, *totals), costs + costs[rule].sum()
-            # A rule that is not yet worth its cost may be once it has grown.
-            merit = jnp.log(jnp.maximum(gain - cost, gain / 100) + 1e-20) - BREVITY * cost
-            return Candidate(hits, size, gain - cost, merit)
+            return self.judge(hits, size, totals[0], totals[1], costs + costs[rule].sum())
 
         def refill(step: Int[Array, ""], state: tuple[Array, Array]) -> tuple[Array, Array]:
             is_place = (jnp.arange(MAX_CONDITIONS) == step % MAX_CONDITIONS)[None]

@@ -31,6 +31,8 @@ class Status(enum.IntFlag):
     """The head returned NaN or +inf."""
     DIVERGED = 32
     """The optimiser left the finite numbers; the slices are those of its last finite epoch."""
+    FULL = 64
+    """The capacity for slices ran out, so some may be missing: raise `Config.max_slices`."""
 
 
 def screen(

@@ -137,6 +137,9 @@ def find_seeds(
         retries = is_good & is_coincidence & ~is_retry
         is_kept = is_good & ~retries
         slot = ((jnp.arange(capacity) == state.found) & is_kept)[:, None]
+        # A retry looked at one pattern's errors, but a rule's evidence is against all that are unclaimed.
+        hits = conditions.tally(errors & state.pool & conditions.rows_meeting(rule))
+        result = conditions.judge(hits, result.size, pool_errors, all_rows, conditions.costs[rule].sum())
         figures = jnp.stack([jnp.log(all_rows / result.size), jnp.maximum(result.evidence, 0), merit(result)])
         return _Progress(
             state.found + is_kept,

@@ -141,7 +141,7 @@ def default_optimizer(config: Config, batches: Int[Array, ""] | int) -> optax.Gr
 
 
 class _Optimised(NamedTuple):
-    flat: Float[Array, " parameters"]
+    flat: optax.Params
     state: optax.OptState
 
 
@@ -162,9 +162,9 @@ def train(
     size = config.batch_size
     rows_per_epoch = count if config.batches_per_epoch is None else config.batches_per_epoch * size
     batches = (rows_per_epoch + size - 1) // size
+    # One flat vector makes the default's update a single kernel. Other optimisers may read the structure.
+    flat, unravel = ravel_pytree(parameters) if optimizer is None else (parameters, lambda tree: tree)
     transformation = optax.with_extra_args_support(optimizer or default_optimizer(config, batches))
-    # One flat vector makes the update a single kernel.
-    flat, unravel = ravel_pytree(parameters)
     bits = jax.random.bits(key, (config.epochs + len(examples.logits),), jnp.uint32)
 
     def objective(
@@ -209,11 +209,11 @@ def train(
             means = jax.tree.map(lambda mean, term: mean + term / batches, means, losses)
             return _Optimised(optax.apply_updates(flat, updates), state), means
 
-        zero = jnp.zeros((), flat.dtype)
+        zero = jnp.zeros((), parameters.means.dtype)
         after, means = lax.fori_loop(
             0, batches, step, (before, Losses(zero, zero, dict.fromkeys(config.auxiliary, zero)))
         )
-        is_finite = jnp.isfinite(means.total + after.flat @ after.flat)
+        is_finite = jnp.isfinite(means.total + optax.tree.norm(after.flat))
         kept = jax.tree.map(functools.partial(jnp.where, is_finite), after, before)
         return kept, (jax.tree.map(jnp.nan_to_num, means), is_finite)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int
 
+from cbslice_jax.io.folder import resolve
 from cbslice_jax.io.text import spreadsheet_safe
 
 COLUMNS = ("row", "slice", "confidence")
@@ -29,15 +30,17 @@ def assignments_csv(
     return stream.getvalue()
 
 
-def check_replaceable_csv(path: Path) -> None:
-    """Raises unless the file is new, empty, or an earlier list of assignments."""
-    if not path.exists():
-        return
-    if not path.is_file():
+def replaceable_csv(path: Path) -> Path:
+    """The resolved path. Raises unless the file is new, empty, or an earlier list of assignments."""
+    target = resolve(path)
+    if not target.exists():
+        return target
+    if not target.is_file():
         raise ValueError(f"{path} is not a regular file: give the name of a CSV file.")
-    with path.open("rb") as stream:
+    with target.open("rb") as stream:
         header = stream.readline(100).strip().decode(errors="replace")
-    if path.stat().st_size and header.removesuffix(",id") != ",".join(COLUMNS):
+    if target.stat().st_size and header.removesuffix(",id") != ",".join(COLUMNS):
         raise ValueError(
             f"{path} exists, and cbslice did not write it: give another name, or delete it first."
         )
+    return target

@@ -1,13 +1,14 @@
 """Turns a table's cells into numbers, and names the line and column of any that is not one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Int
 
-from cbslice_jax.auditing.values import ANNOTATION_WORDS, fold, logits_from_probabilities
+from cbslice_jax.auditing.values import ANNOTATION_WORDS, ROUNDING, logits_from_probabilities
+from cbslice_jax.names import fold
 
 
 class Column(NamedTuple):
@@ -21,6 +22,18 @@ class Column(NamedTuple):
                 f"column {self.name!r} holds nested data: give one number, name or path per row."
             )
         return pc.utf8_trim_whitespace(self.cells.cast(pa.string())).fill_null("")
+
+    def entries(self) -> list[Any]:
+        """Each cell as text, apart from the bytes of an image and ids that are binary."""
+        cells, kind = self.cells, self.cells.type
+        if pa.types.is_struct(kind) and {"bytes", "path"} <= {field.name for field in kind}:
+            return [cell and (cell["bytes"] or cell["path"]) for cell in cells.to_pylist()]
+        if kind == pa.uuid():
+            return [str(cell or "") for cell in cells.to_pylist()]
+        try:
+            return self.text().to_pylist()
+        except pa.ArrowInvalid:
+            return [cell.hex() if cell and fold(self.name) != "image" else cell for cell in cells.to_pylist()]
 
     def describe(self, row: int) -> str:
         return f"line {self.lines[row]}, column {self.name!r} holds {self.text()[row].as_py()[:40]!r}"
@@ -44,13 +57,13 @@ class NumberParser:
     def logits_of_probabilities(self, column: Column) -> Float[np.ndarray, " rows"]:
         probs = self.logits(column)
         cure = "Probabilities lie within [0, 1]: if these are logits, name the columns logit:NAME."
-        column.refuse((probs < 0) | (probs > 1), cure)
+        column.refuse(np.abs(probs - 0.5) > 0.5 + ROUNDING, cure)
         return logits_from_probabilities(probs, column.name)[:, 0]
 
     def annotations(self, column: Column) -> Float[np.ndarray, " rows"]:
         cure = "Use 1 or 0, yes or no, a soft value between, or an empty cell for unknown."
         numbers = self._numbers(column, ANNOTATION_WORDS, cure)
-        column.refuse(((numbers < 0) & (numbers != -1)) | (numbers > 1), cure)
+        column.refuse((np.abs(numbers - 0.5) > 0.5 + ROUNDING) & (numbers != -1), cure)
         return numbers
 
     def _numbers(self, column: Column, words: dict[str, float], cure: str) -> Float[np.ndarray, " rows"]:

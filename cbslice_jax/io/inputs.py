@@ -8,11 +8,22 @@ import numpy as np
 from cbslice_jax.auditing import values
 from cbslice_jax.core.heads import Inputs, LinearHead
 from cbslice_jax.io.archive import read_npz, read_safetensors
+from cbslice_jax.names import concept_order, fold
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 HEAD_KEYS = ("head_weight", "head_bias", "head_inputs")
 NAME_KEYS = ("concept_names", "class_names")
-ROW_KEYS = ("concept_logits", "concept_probs", "concepts", "labels", "predictions", "ids", "images", "texts")
+ROW_KEYS = (
+    "concept_logits",
+    "concept_probs",
+    "concepts",
+    "labels",
+    "predictions",
+    "ids",
+    "images",
+    "texts",
+    "subject",
+)
 
 
 def _check_file(path: Path, suffixes: tuple[str, ...]) -> str:
@@ -63,6 +74,7 @@ def read_audit_arguments(
 ) -> dict[str, Any]:
     """Keyword arguments for `audit`. What is given separately takes the place of what the input holds."""
     arrays = read_rows(path)
+    arrays["subjects"] = arrays.pop("subject", None)
     stored = {key: arrays.pop(key) for key in HEAD_KEYS if key in arrays}
     if head_path is not None:
         stored = _read_head(head_path, arrays.get("concept_names"), arrays["concept_logits"].shape[1])
@@ -91,7 +103,7 @@ def read_audit_arguments(
 def _stored_inputs(stored: dict[str, Any]) -> Inputs | None:
     if "head_inputs" not in stored:
         return None
-    inputs = values.fold(" ".join(map(str, values.to_numpy(stored["head_inputs"], "head_inputs").ravel())))
+    inputs = fold(" ".join(map(str, values.to_numpy(stored["head_inputs"], "head_inputs").ravel())))
     if inputs not in get_args(Inputs):
         raise ValueError(f"head_inputs is {inputs[:40]!r}: it must be logits, probs or hard.")
     return cast(Inputs, inputs)
@@ -123,7 +135,7 @@ def _read_head(path: Path, concept_names: list[str] | None, concepts: int) -> di
         raise ValueError(f"{path} has no head_weight: save the head as head_weight and head_bias.")
     if "concept_names" in stored and concept_names is not None:
         offered = values.check_names(stored["concept_names"], "The head's concept_names", concepts)
-        order = values.concept_order(concept_names, offered, f"The head in {path}")
+        order = concept_order(concept_names, offered, f"The head in {path}")
         stored["head_weight"] = _oriented(stored["head_weight"], concepts)[order]
     return stored
 
@@ -156,4 +168,4 @@ def _read_training(path: Path, concept_names: list[str] | None) -> np.ndarray:
     if concept_names is None or "concept_names" not in arrays:
         return concepts
     offered = values.check_names(arrays["concept_names"], "concept_names", concepts.shape[1])
-    return concepts[:, values.concept_order(concept_names, offered, str(path))]
+    return concepts[:, concept_order(concept_names, offered, str(path))]

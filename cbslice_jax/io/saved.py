@@ -1,5 +1,6 @@
 """The output folder: what it holds, and how it is read back."""
 
+import io
 import json
 import typing
 from pathlib import Path
@@ -14,8 +15,9 @@ from cbslice_jax.auditing.findings import FORMAT_VERSION, Findings
 from cbslice_jax.auditing.forward import linear_parameters
 from cbslice_jax.core.heads import LinearHead
 from cbslice_jax.core.slicer import Slicer
+from cbslice_jax.io import format_1
 from cbslice_jax.io.assignments import assignments_csv
-from cbslice_jax.io.folder import replacing_folder
+from cbslice_jax.io.folder import write_folder
 
 
 class Outcome(NamedTuple):
@@ -37,78 +39,63 @@ class Contents(NamedTuple):
     model: Model
 
 
-def orbax() -> Any:
-    """Orbax, which is slow to import."""
-    from orbax.checkpoint import v1
-
-    return v1
-
-
-def write_folder(folder: Path, contents: Contents, page: str) -> None:
+def write_report(folder: Path, contents: Contents, page: str) -> None:
     findings, exhibits, outcome, error_ids, model = contents
     errors = np.flatnonzero(outcome.labels != outcome.predictions)
-    files = {
-        "report.html": page,
-        "slices.json": json.dumps(findings, indent=1, allow_nan=False) + "\n",
-        "assignments.csv": assignments_csv(
-            errors, outcome.assignment[errors], outcome.confidence[errors], error_ids
-        ),
-    }
     arrays = _by_name(model.slicer, "slicer") | _by_name(outcome, "outcome")
     if isinstance(model.head, LinearHead):
         arrays["head-weight"], arrays["head-bias"] = map(np.array, linear_parameters(model.head))
     metadata = {
-        "format_version": FORMAT_VERSION,
         "exhibits": exhibits,
         "error_ids": error_ids,
         "classes_are_indexed": model.classes.indexed,
         "bounds": list(model.bounds),
     }
-    with replacing_folder(folder) as staging:
-        for name, text in files.items():
-            (staging / name).write_text(text, encoding="utf-8", newline="")
-        orbax().save(staging / "model", arrays, custom_metadata=metadata)
-        # Orbax writes the absolute path into this marker, and the folder is meant to be passed on.
-        for marker in (staging / "model").rglob("commit_success.txt"):
-            marker.write_text("", encoding="utf-8")
+    texts = {
+        "report.html": page,
+        "slices.json": json.dumps(findings, indent=1, allow_nan=False) + "\n",
+        "assignments.csv": assignments_csv(
+            errors, outcome.assignment[errors], outcome.confidence[errors], error_ids
+        ),
+        "model/metadata.json": json.dumps(metadata),
+    }
+    np.savez(archive := io.BytesIO(), allow_pickle=False, **arrays)
+    files = {name: text.encode() for name, text in texts.items()}
+    write_folder(folder, files | {"model/arrays.npz": archive.getvalue()})
 
 
-def read_folder(folder: Path) -> Contents:
+def read_report(folder: Path) -> Contents:
     if not (folder / "slices.json").is_file() or not (folder / "model").is_dir():
         raise ValueError(
             f"{folder} is not a saved report: it needs slices.json and model/, as save writes them."
         )
-    checkpoint = folder.resolve() / "model"
     try:
         findings = json.loads((folder / "slices.json").read_text(encoding="utf-8-sig"))
-        _check_version(findings["format_version"], folder)
-        metadata = orbax().metadata(checkpoint).custom_metadata
-        _check_version(metadata["format_version"], folder)
-        arrays = orbax().load(checkpoint)
-        head = None
-        if "head-weight" in arrays:
-            head = LinearHead(arrays["head-weight"], arrays["head-bias"], inputs=findings["head_inputs"])
-        classes = Classes(findings["class_names"], metadata["classes_are_indexed"])
-        slicer, outcome = _from_names(Slicer, arrays, "slicer"), _from_names(Outcome, arrays, "outcome")
-        model = Model(slicer, head, findings["concept_names"], classes, tuple(metadata["bounds"]))
-        return Contents(findings, metadata["exhibits"], outcome, metadata["error_ids"], model)
-    except _UnknownVersionError:
-        raise
-    except Exception as error:  # Orbax and TensorStore raise many types on damaged files.
+        if (version := findings["format_version"]) in (1, FORMAT_VERSION):
+            return _read_contents(folder / "model", findings)
+    except Exception as error:  # Archives, Orbax and TensorStore raise many types on damaged files.
         reason = f"{type(error).__name__}: {str(error)[:200]}"
         raise ValueError(f"{folder} is damaged, so run the audit again ({reason}).") from error
+    raise ValueError(
+        f"{folder} has format_version {version}, and this release reads up to version {FORMAT_VERSION}. "
+        "Upgrade cbslice-jax to read a newer format."
+    )
 
 
-class _UnknownVersionError(ValueError):
-    pass
-
-
-def _check_version(version: object, folder: Path) -> None:
-    if version != FORMAT_VERSION:
-        raise _UnknownVersionError(
-            f"{folder} has format_version {version}, and this release reads version {FORMAT_VERSION}. "
-            "Upgrade cbslice-jax to read a newer format."
-        )
+def _read_contents(folder: Path, findings: Findings) -> Contents:
+    if findings["format_version"] == 1:
+        findings, metadata, arrays = format_1.read(folder, findings)
+    else:
+        metadata = json.loads((folder / "metadata.json").read_text(encoding="utf-8"))
+        with np.load(folder / "arrays.npz") as archive:
+            arrays = dict(archive)
+    head = None
+    if "head-weight" in arrays:
+        head = LinearHead(arrays["head-weight"], arrays["head-bias"], inputs=findings["head_inputs"])
+    classes = Classes(findings["class_names"], metadata["classes_are_indexed"])
+    slicer, outcome = _from_names(Slicer, arrays, "slicer"), _from_names(Outcome, arrays, "outcome")
+    model = Model(slicer, head, findings["concept_names"], classes, tuple(metadata["bounds"]))
+    return Contents(findings, metadata["exhibits"], outcome, metadata["error_ids"], model)
 
 
 def _by_name(tree: Any, name: str) -> dict[str, np.ndarray]:

@@ -13,14 +13,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from jaxtyping import Int
 
-from cbslice_jax.auditing.values import fold, match_names, tidy
+from cbslice_jax.auditing.values import ANNOTATION_WORDS
 from cbslice_jax.io.archive import check_unpacked_size
 from cbslice_jax.io.cells import Column, NumberParser
+from cbslice_jax.names import fold, match_names, tidy
 
 PLAIN_COLUMNS = {
     "label": "labels",
     "prediction": "predictions",
     "id": "ids",
+    "subject": "subject",
     "image": "images",
     "text": "texts",
 }
@@ -68,13 +70,25 @@ def _open_parquet(path: Path) -> tuple[list[str], Iterator[Batch]]:
     stored = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
     check_unpacked_size("the table", max(stored, 4 * metadata.num_rows * metadata.num_columns))
 
-    def batches() -> Iterator[Batch]:
-        first = 1
-        for batch in file.iter_batches():
-            yield Batch(batch.columns, np.arange(first, first + len(batch)))
-            first += len(batch)
+    names, index = file.schema_arrow.names, _pandas_index(file.schema_arrow)
 
-    return file.schema_arrow.names, batches()
+    def batches() -> Iterator[Batch]:
+        start = 0
+        for batch in file.iter_batches():
+            rows = np.arange(start, start := start + len(batch))
+            counted = [pa.array(each.start + each.step * rows) for each in index.values()]
+            yield Batch(batch.columns + counted, rows + 1)
+
+    return names + list(index), batches()
+
+
+def _pandas_index(schema: pa.Schema) -> dict[str, range]:
+    """An evenly spaced index, of which pandas saves only the name and the ends."""
+    return {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in (schema.pandas_metadata or {}).get("index_columns", ())
+        if isinstance(index, dict) and index["name"] not in (None, *schema.names)
+    }
 
 
 def _find_header(path: Path) -> tuple[int, str, list[str]]:
@@ -132,27 +146,35 @@ def _open_text(path: Path) -> tuple[list[str], Iterator[Batch]]:
         ):
             check_no_ragged_row()
             numbered = Batch(batch.columns, np.fromiter(lines, int, len(batch)))
-            _check_quotes_closed(numbered, separator)
+            _check_quotes_closed(numbered, separator, header)
             yield numbered
         check_no_ragged_row()
 
     return header, batches()
 
 
-def _check_quotes_closed(batch: Batch, separator: str) -> None:
-    """An opening quote that is never closed would silently swallow the rows below it."""
-    mark = re.escape(separator)
-    row_of_numbers = re.compile(rf"(?:^|{mark}) ?-?\d[\d.,e-]{{0,30}}{mark} ?-?\d")
-    for column in batch.columns:
+def _check_quotes_closed(batch: Batch, separator: str, header: list[str]) -> None:
+    """A stray quote would silently swallow the rows below it, so no cell may hold the makings of a row."""
+    layout = _find_layout(header)
+    for place, column in enumerate(batch.columns):
         if not re.search(b"[\r\n]", column.buffers()[2] or b""):
             continue
         for line, text in zip(batch.lines, column.to_pylist(), strict=True):
-            for inner in text.splitlines()[1:]:
-                if inner.count(separator) >= len(batch.columns) - 1 and row_of_numbers.search(inner):
-                    raise ValueError(
-                        f"a cell on line {line} opens a quote and runs on through other rows. "
-                        'Quote the whole cell, and double the quotes inside it ("").'
-                    )
+            lines = [each.split(separator) for each in text.splitlines() if each.strip(f" {separator}")]
+            if len(lines) < 2 or len(lines[1]) <= place or len(lines[0]) < len(header) - place:
+                continue
+            # The cell would hold the end of its own row, and then the start of the next.
+            row = lines[1][:place] + lines[0][place - len(header) :]
+            if all(_is_value(row[index]) for index in layout.outputs or layout.annotations if index != place):
+                raise ValueError(
+                    f"a cell on line {line} opens a quote and runs on through other rows. "
+                    'Quote the whole cell, and double the quotes inside it ("").'
+                )
+
+
+def _is_value(cell: str) -> bool:
+    word = fold(cell).strip('"')
+    return bool(re.fullmatch(r"[-−+]?(inf|[\d.,]*\d[\d.,e+-]*)", word) or (word and word in ANNOTATION_WORDS))
 
 
 def _find_layout(header: list[str]) -> Layout:
@@ -193,7 +215,7 @@ def _collect(header: list[str], batches: Iterator[Batch]) -> dict[str, Any]:
     layout = _find_layout(header)
     parser = NumberParser()
     outputs, annotations = [], []
-    plain: dict[str, list[str]] = {key: [] for key in layout.plain}
+    plain: dict[str, list[Any]] = {key: [] for key in layout.plain}
     for batch in map(_drop_empty_rows, batches):
         if len(batch.lines) == 0:
             continue
@@ -207,7 +229,7 @@ def _collect(header: list[str], batches: Iterator[Batch]) -> dict[str, Any]:
             parsed = [parser.annotations(columns[index]) for index in layout.annotations]
             annotations.append(np.stack(parsed, 1, dtype=np.float32))
         for key, index in layout.plain.items():
-            plain[key] += columns[index].text().to_pylist()
+            plain[key] += columns[index].entries()
     if not outputs and not annotations:
         raise ValueError("the table has a header but no rows.")
     arrays: dict[str, Any] = {key: np.array(cells, object) for key, cells in plain.items()}

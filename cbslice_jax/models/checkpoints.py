@@ -1,6 +1,8 @@
 """Orbax checkpoints of a training run: one folder per finished epoch, of which the newest is kept."""
 
-import shutil
+import contextlib
+import tempfile
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -25,16 +27,28 @@ class Checkpoints:
         from orbax.checkpoint import v1  # Late, because importing Orbax configures logging.
 
         self.orbax, self.directory, self.settings = v1, Path(directory).resolve(), settings
+        self.directory.mkdir(parents=True, exist_ok=True)
+        # Orbax gives a folder its name only once it is complete.
+        self.newest = max((path.name for path in self.directory.glob("epoch-" + "[0-9]" * 6)), default=None)
 
-    def saved(self) -> list[Path]:
-        """The checkpoints, oldest first. Orbax gives a folder its name only once it is complete."""
-        return sorted(self.directory.glob("epoch-" + "[0-9]" * 6))
+    @contextlib.contextmanager
+    def _folder(self) -> Iterator[Path]:
+        """Orbax reads a path as a pattern, so one with brackets or a backslash is reached through a link."""
+        if not set(self.directory.as_posix()) & set("[*?\\"):
+            yield self.directory
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            (link := Path(scratch, "checkpoints")).symlink_to(self.directory, target_is_directory=True)
+            yield link
 
     def losses(self) -> dict[str, list[float]]:
         """The losses of the finished epochs. Refuses the checkpoint of another run."""
-        if not (saved := self.saved()):
+        if self.newest is None:
             return {}
-        metadata: Any = self.orbax.metadata(saved[-1]).custom_metadata or {}
+        with self._folder() as folder:
+            metadata: Any = self.orbax.metadata(folder / self.newest).custom_metadata or {}
+        # The first release did not record the schedule.
+        metadata.setdefault("optimizer schedule", self.settings["optimizer schedule"])
         if changed := [name for name, value in self.settings.items() if metadata.get(name) != value]:
             raise ValueError(
                 f"checkpoint_dir {self.directory} holds a run that differs in: {', '.join(changed)}. "
@@ -44,29 +58,32 @@ class Checkpoints:
 
     def load(self, like: TrainState) -> TrainState:
         """The newest state, in the structure of `like`."""
+        assert self.newest is not None
         targets, structure = jax.tree.flatten(like)
+        with self._folder() as folder:
+            stored = self.orbax.load(folder / self.newest)
         leaves = [
             jax.random.wrap_key_data(saved, impl=jax.random.key_impl(target)) if _is_key(target) else saved
-            for saved, target in zip(self.orbax.load(self.saved()[-1]), targets, strict=True)
+            for saved, target in zip(stored, targets, strict=True)
         ]
         return jax.device_put(jax.tree.unflatten(structure, leaves))
 
     def save(self, epoch: int, state: TrainState, losses: dict[str, list[float]]) -> None:
-        """Saves the state after an epoch, then deletes the older checkpoints."""
-        older = self.saved()
+        """Saves the state after an epoch, then deletes this run's previous checkpoint."""
+        previous, self.newest = self.newest, f"epoch-{epoch:06d}"
         # NumPy leaves load on any number of devices.
         leaves = [np.asarray(jax.random.key_data(x) if _is_key(x) else x) for x in jax.tree.leaves(state)]
-        metadata = self.settings | {"losses": losses}
-        self.orbax.save(self.directory / f"epoch-{epoch:06d}", leaves, custom_metadata=metadata)
-        for path in older:
-            shutil.rmtree(path)
+        with self._folder() as folder:
+            self.orbax.save(folder / self.newest, leaves, custom_metadata=self.settings | {"losses": losses})
+            if previous is not None:
+                self.orbax.delete(folder / previous)
 
 
 def describe_run(
     key: PRNGKeyArray, model: ConceptModel, data: Batch, plan: dict[Stage, range], batch_size: int
 ) -> dict[str, Any]:
     """What a resumed run must share with the saved one, as JSON, by the name of `train`'s argument."""
-    first = next(iter(plan))
+    first, steps = next(iter(plan)), -(-len(data.labels) // batch_size)
     # A lazy reader may augment at random, so only an array's first rows can be compared.
     sample = np.asarray(data.inputs[:8]).tobytes() if hasattr(data.inputs, "dtype") else b""
     return {
@@ -79,6 +96,10 @@ def describe_run(
         "epochs": [len(span) for span in plan.values()],
         "batch_size": batch_size,
         "optimizer": [_describe_optimizer(stage.optimizer, nnx.state(model, stage.trains)) for stage in plan],
+        "optimizer schedule": [
+            _describe_schedule(stage.optimizer, nnx.state(model, stage.trains), len(span) * steps)
+            for stage, span in plan.items()
+        ],
         "concept_weight": first.concept_weight,
         "freeze_backbone": first.freeze_backbone,
         "augment": first.augment is not None,
@@ -90,11 +111,29 @@ def _describe_optimizer(optimizer: optax.GradientTransformation, params: nnx.Sta
 
     def first_step() -> tuple[Scalar, optax.OptState]:
         ones = jax.tree.map(jnp.ones_like, params)
-        updates, state = optimizer.update(ones, optimizer.init(ones), ones)
-        return optax.tree.norm(updates), state
+        return _probe(optimizer, ones, optimizer.init(ones))[::-1]
 
     size, state = jax.jit(first_step)()
     return f"{size:.3g} {_layout(state)}"
+
+
+def _describe_schedule(optimizer: optax.GradientTransformation, params: nnx.State, steps: int) -> list[str]:
+    """How far the optimiser moves a miniature of the parameters in each quarter of the run."""
+    ones = jax.tree.map(lambda leaf: jnp.ones(np.minimum(leaf.shape, 2).astype(int), leaf.dtype), params)
+    _, sizes = jax.lax.scan(
+        lambda state, _: _probe(optimizer, ones, state), optimizer.init(ones), length=steps
+    )
+    return [f"{quarter.sum():.3g}" for quarter in np.array_split(np.asarray(sizes, float), 4)]
+
+
+def _probe(
+    optimizer: optax.GradientTransformation, ones: nnx.State, state: optax.OptState
+) -> tuple[optax.OptState, Scalar]:
+    """One step on the sum of the parameters, and its length."""
+    updates, state = optax.with_extra_args_support(optimizer).update(
+        ones, state, ones, value=optax.tree.sum(ones), grad=ones, value_fn=optax.tree.sum
+    )
+    return state, optax.tree.norm(updates)
 
 
 def _layout(tree: PyTree) -> int:

@@ -101,5 +101,7 @@ def _step(
         return loss, nnx.state(model, nnx.Not(stage.trains))
 
     (loss, rest), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
-    updates, optimizer_state = stage.optimizer.update(grads, state.optimizer, state.params)
+    updates, optimizer_state = optax.with_extra_args_support(stage.optimizer).update(
+        grads, state.optimizer, state.params, value=loss, grad=grads, value_fn=lambda at: objective(at)[0]
+    )
     return key, TrainState(optax.apply_updates(state.params, updates), rest, optimizer_state), loss

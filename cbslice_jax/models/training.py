@@ -2,7 +2,7 @@
 
 from math import ceil
 from os import PathLike
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from flax import nnx
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 from tqdm.auto import tqdm
 
+from cbslice_jax.frames import align_rows, is_pandas
 from cbslice_jax.models.cbm import ConceptModel
 from cbslice_jax.models.checkpoints import Checkpoints, describe_run
 from cbslice_jax.models.encoding import encode
@@ -70,7 +71,7 @@ def train(
     """
     head_epochs = epochs if head_epochs is None else head_epochs
     _check_settings(scheme, epochs=epochs, head_epochs=head_epochs, batch_size=batch_size)
-    data = _checked_data(model, inputs, concepts, labels)
+    data = _checked_data(model, **align_rows(inputs=inputs, concepts=concepts, labels=labels))
 
     rate = 1.0 if scheme == "independent" else model.intervention_rate
     first: Any = "joint" if scheme == "joint" else "encoder"
@@ -131,6 +132,9 @@ def _check_settings(scheme: str, **counts: int) -> None:
 def _checked_data(model: ConceptModel, inputs: Any, concepts: ArrayLike, labels: ArrayLike) -> Batch:
     if isinstance(inputs, list | tuple | dict) or not len(inputs):
         raise ValueError("inputs must be one array with at least one row. Join separate rows with np.stack.")
+    if is_pandas(concepts):
+        concepts = cast(Any, concepts).to_numpy(np.float32, na_value=np.nan)
+    inputs = inputs.to_numpy() if is_pandas(inputs) else inputs
     rows, annotations, classes = len(inputs), np.asarray(concepts, np.float32), np.asarray(labels)
     if annotations.shape != (rows, model.num_concepts):
         raise ValueError(

@@ -10,16 +10,19 @@ import optax
 from jaxtyping import PRNGKeyArray, PyTree
 
 from cbslice_jax.auditing.assigning import Model
-from cbslice_jax.auditing.dataset import check_dataset, check_training_concepts
+from cbslice_jax.auditing.dataset import align, check_dataset, check_index_is_meant, check_training_concepts
 from cbslice_jax.auditing.findings import gather_findings
 from cbslice_jax.auditing.padded import discover_padded
 from cbslice_jax.auditing.progress import Progress
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.heads import BaseHead, Inputs
+from cbslice_jax.core.screening import Status
 from cbslice_jax.io.saved import Contents, Outcome
 from cbslice_jax.report.error_map import map_errors
 from cbslice_jax.report.examples import check_sources, typical_examples
 from cbslice_jax.report.report import Report
+
+MAX_SLICES = 1000
 
 
 def audit(
@@ -33,6 +36,7 @@ def audit(
     concept_names: Any = None,
     class_names: Any = None,
     ids: Any = None,
+    subjects: Any = None,
     images: Any = None,
     texts: Any = None,
     image_folder: str | os.PathLike[str] = ".",
@@ -57,6 +61,8 @@ def audit(
       predictions: the model's predicted classes, which must agree with the head.
       concept_names, class_names: in the order of the logits and of the head's outputs.
       ids, images, texts: one per row, to show examples. Images are paths or uint8 arrays.
+      subjects: the patient, video or original that each row belongs to. One subject's rows are not
+        independent evidence; nor are copies of a row, or, by default, rows that share an id.
       image_folder: where relative image paths start.
       training_concepts: the training set's annotations, to tell how rare a combination was there.
       context, config, optimizer: as for `discover`.
@@ -68,19 +74,32 @@ def audit(
     """
     announce = Progress(concept_logits, progress)
     announce("Checking the input" + " and fitting a stand-in head" * (head is None))
-    data = check_dataset(
+    given = align(
         head,
-        concept_logits,
-        concepts,
-        labels,
+        concept_names,
+        training_concepts,
+        concept_logits=concept_logits,
+        concepts=concepts,
+        labels=labels,
         predictions=predictions,
-        concept_names=concept_names,
-        class_names=class_names,
+        ids=ids,
+        subjects=subjects,
+        images=images,
+        texts=texts,
         context=context,
+    )
+    data = check_dataset(
+        *(given[name] for name in ("head", "concept_logits", "concepts", "labels")),
+        **{name: given[name] for name in ("predictions", "concept_names", "context")},
+        class_names=class_names,
+        subjects=given["ids" if subjects is None else "subjects"],
         stand_in_inputs=stand_in_inputs,
     )
-    sources = check_sources(ids, texts, images, Path(image_folder), len(data.labels))
-    training_concepts = check_training_concepts(training_concepts, len(data.concept_names))
+    check_index_is_meant(data, labels, given["labels"])
+    sources = check_sources(
+        given["ids"], given["texts"], given["images"], Path(image_folder), len(data.labels)
+    )
+    training_concepts = check_training_concepts(given["training_concepts"], len(data.concept_names))
     errors = int(data.is_error.sum())
 
     announce(f"Finding slices among {errors:,} errors")
@@ -88,6 +107,10 @@ def audit(
     fillable = max(errors, config.max_slices)
     fitted = dataclasses.replace(config, num_slices=fillable) if config.slice_capacity > fillable else config
     slices = discover_padded(key, data, fitted, optimizer)
+    while int(slices.status) & Status.FULL and config.num_slices is None and config.max_slices < MAX_SLICES:
+        config = dataclasses.replace(config, max_slices=min(4 * config.max_slices, MAX_SLICES))
+        announce(f"Making room for {config.max_slices} slices")
+        slices = discover_padded(key, data, config, optimizer)
 
     announce("Testing causes and rules")
     findings = gather_findings(data, slices, config, training_concepts)

@@ -2,9 +2,10 @@
 
 import base64
 import io
+import os
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,6 +15,9 @@ from cbslice_jax.auditing.findings import Findings
 from cbslice_jax.auditing.values import check_column, to_numpy
 from cbslice_jax.io.text import shorten
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 PER_SLICE, IN_ALL = 8, 320
 THUMBNAIL_PIXELS = 160
 TEXT_LENGTH, ID_LENGTH = 400, 80
@@ -22,7 +26,7 @@ IMAGE_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM")
 
 
 class Sources(NamedTuple):
-    """What shows a row to a person. `images` holds paths, relative to `image_folder`, or uint8 pixels."""
+    """What shows a row to a person. `images` holds paths from `image_folder`, encoded files or pixels."""
 
     ids: np.ndarray | None
     texts: np.ndarray | None
@@ -38,13 +42,15 @@ def check_sources(ids: Any, texts: Any, images: Any, image_folder: Path, rows: i
 
     if images is not None:
         if not hasattr(images, "__len__") or getattr(images, "ndim", 1) == 0 or len(images) != rows:
-            raise ValueError(f"images must hold one path or uint8 array for each of the {rows} rows.")
+            raise ValueError(f"images must hold one path or array for each of the {rows} rows.")
         images = images.to_numpy() if hasattr(images, "to_numpy") else images
-        first = to_numpy(images[0], "images")
-        if first.dtype.kind not in "UOT" and (first.dtype != np.uint8 or first.ndim not in (2, 3)):
+        if isinstance(images, np.ndarray) and images.dtype.kind == "S":
+            images = to_numpy(images, "images")
+        first = images[0]
+        if not _is_file(first) and (pixels := to_numpy(first, "images")).ndim not in (2, 3):
             raise ValueError(
-                f"images holds {first.dtype} rows of shape {first.shape}: "
-                "give paths, or uint8 arrays of shape [height, width] or [height, width, channels]."
+                f"images holds {pixels.dtype} rows of shape {pixels.shape}: "
+                "give paths, or arrays of shape [height, width] or [height, width, channels]."
             )
     return Sources(column(ids, "ids"), column(texts, "texts"), images, image_folder)
 
@@ -72,29 +78,53 @@ def _example(data: Dataset, sources: Sources, row: int) -> Findings:
     }
     if sources.images is None:
         return example
-    return example | {"image": _thumbnail(to_numpy(sources.images[row], "images"), sources.image_folder)}
+    return example | {"image": _thumbnail(sources.images[row], sources.image_folder)}
 
 
-def _thumbnail(source: np.ndarray, folder: Path) -> str | None:
-    """A data URI of the pixels alone, so nothing else in a file reaches the page; `None` for no image."""
+def _is_file(source: Any) -> bool:
+    return isinstance(source, str | bytes | os.PathLike | float | None)
+
+
+def read_image(source: Any, folder: Path) -> "Image | None":
+    """The pixels of a path, an encoded file or an array, in RGBA and no larger than a thumbnail."""
     from PIL import Image, ImageOps
 
     try:
         with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-            if source.dtype == np.uint8:
-                image = Image.fromarray(_channels_last(source))
-            elif (path := folder / str(source.item())).is_file():
-                with Image.open(path, formats=IMAGE_FORMATS) as opened:
+            if not _is_file(source):
+                image = Image.fromarray(_eight_bits(_channels_last(to_numpy(source, "images"))))
+            elif isinstance(source, bytes) or (folder / source).is_file():
+                file = io.BytesIO(source) if isinstance(source, bytes) else folder / source
+                with Image.open(file, formats=IMAGE_FORMATS) as opened:
                     opened.draft("RGB", (2 * THUMBNAIL_PIXELS,) * 2)
                     image = ImageOps.exif_transpose(opened)
             else:
                 return None
-            if image.mode.startswith("I;16"):
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            if image.mode.startswith(("I", "F")):
+                image = Image.fromarray(_eight_bits(np.asarray(image)))
             image = image.convert("RGBA")
     except Exception:  # Decoders raise many types, and one damaged file must not cost the report.
         return None
     image.thumbnail((THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
+    return image
+
+
+def _eight_bits(pixels: np.ndarray) -> np.ndarray:
+    """Deeper pixels do not say how much of their range they use, so they are stretched over it."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
+    low, high = pixels.min(), pixels.max()
+    low, high = (0, 1) if low >= 0 and high <= 1 else (low, high)
+    return np.round(255 * (pixels - low) / ((high - low) or 1)).astype(np.uint8)
+
+
+def _thumbnail(source: Any, folder: Path) -> str | None:
+    """A data URI of the pixels alone, so nothing else in a file reaches the page; `None` for no image."""
+    from PIL import Image
+
+    if (image := read_image(source, folder)) is None:
+        return None
     flat = Image.new("RGB", image.size, "white")
     flat.paste(image, mask=image)
     kind, stream = "png" if max(flat.size) <= 64 else "jpeg", io.BytesIO()

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from cbslice_jax.auditing.assigning import Assignment, assign_rows
 from cbslice_jax.auditing.findings import Findings
 from cbslice_jax.core.slicer import Slicer
-from cbslice_jax.io.saved import Contents, read_folder, write_folder
+from cbslice_jax.io.saved import Contents, read_report, write_report
 from cbslice_jax.io.text import spreadsheet_safe
 from cbslice_jax.report.page import render_page
 from cbslice_jax.report.terminal import render_text
@@ -77,7 +77,7 @@ class Report:
         Raises:
           ValueError: if the folder holds anything that an earlier `save` did not write.
         """
-        write_folder(Path(folder), self._contents, self.to_html())
+        write_report(Path(folder), self._contents, self.to_html())
 
     def assign(
         self,
@@ -123,4 +123,4 @@ def load(folder: str | os.PathLike[str]) -> Report:
     Raises:
       ValueError: if the folder is not such a report, is damaged, or has a newer format.
     """
-    return Report(read_folder(Path(folder)))
+    return Report(read_report(Path(folder)))

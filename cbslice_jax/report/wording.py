@@ -79,7 +79,8 @@ def caveats(findings: Findings) -> list[str]:
     if findings["corrections"] and not findings["corrections"][0]["trusted"]:
         notes.append(
             f"Setting concepts to their annotations breaks {percent(findings['leakage'])} of correct rows: "
-            "the head relies on more than whether each is present (leakage). "
+            f"the {'stand-in' if findings['stand_in'] else 'head'} relies on more "
+            "than whether each is present (leakage). "
             "Causes use only corrections that leave correct rows correct."
         )
     if "DIVERGED" in findings["diagnostics"]["status"]:
@@ -125,9 +126,12 @@ def verdict(found: Findings) -> str:
 def keyword_state(keyword: Findings) -> str:
     if keyword["actual"] is None:
         return "not annotated"
-    if keyword["predicted"] == keyword["actual"]:
+    if keyword["false_positives"] is None:
+        return f"annotated in {percent(keyword['actual_mean'])}"
+    share, kind = max((keyword[f"false_{kind}s"], kind) for kind in ("positive", "negative"))
+    if share == 0:
         return "correct"
-    return "false positive" if keyword["predicted"] else "false negative"
+    return f"false {kind}" + f" in {percent(share)}" * (share < 1)
 
 
 def explanation(found: Findings, findings: Findings) -> tuple[str, str]:

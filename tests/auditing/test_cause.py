@@ -77,3 +77,33 @@ def test_an_untrusted_stand_in_tests_nothing():
     assert cause_of(data, SHINY_BLUE_BOXES).cause == "concepts"
     data = data._replace(stand_in=data.stand_in._replace(trusted=False))
     assert cause_of(data, SHINY_BLUE_BOXES).reason == "weak_stand_in"
+
+
+def test_a_mostly_unannotated_culprit_never_blames_the_head():
+    concepts = toys()["concepts"]
+    concepts[np.arange(400) % 10 > 0, 2:4] = np.nan
+    assert cause_of(checked(concepts=concepts), SHINY_BLUE_BOXES).reason == "few_annotations"
+    concepts = toys()["concepts"]
+    concepts[:, 5] = np.nan
+    assert cause_of(checked(concepts=concepts), LARGE_RED_BALLS).cause == "head", "shiny is irrelevant"
+
+
+def test_a_stand_in_blames_the_head_only_for_classes_that_it_knows():
+    data = checked(head=None, stand_in_inputs="hard")
+    assert cause_of(data, LARGE_RED_BALLS).cause == "head"
+    untrusted = data._replace(stand_in=data.stand_in._replace(trusted=False))
+    assert cause_of(untrusted, LARGE_RED_BALLS).reason == "weak_stand_in"
+    assert find_corrections(untrusted) == [], "no claim about leakage"
+
+    predictions = toys()["predictions"]
+    never = checked(head=None, stand_in_inputs="hard", predictions=np.minimum(predictions, 2))
+    assert cause_of(never, never.labels == 3).reason == "weak_stand_in"
+
+
+def test_rows_that_are_right_by_luck_are_no_leak():
+    rng = np.random.default_rng(0)
+    concepts = rng.random((2000, 5)) < 0.5
+    labels = (concepts.sum(1) >= 3) ^ (rng.random(2000) < 0.3)
+    logits = np.where(concepts ^ (rng.random((2000, 5)) < 0.25), 40.0, -40.0)
+    head = cb.LinearHead(np.full((5, 1), 4.0), np.array([-10.0]), inputs="probs")
+    assert find_corrections(check_dataset(head, logits, concepts, labels))[0].broken == 0

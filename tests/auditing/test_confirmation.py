@@ -42,15 +42,15 @@ def test_twenty_rows_that_always_fail_are_confirmed_among_many_concepts_and_clas
     concepts[:20, :3] = 1
     is_error = np.arange(5000) < 750
     rule = Rule(0, ((0, True), (1, True), (2, True)))
-    found = confirm(rule, np.arange(20), concepts, labels, is_error, classes=200)
+    found = confirm(rule, np.arange(20), concepts, labels, is_error, 200, np.arange(5000))
     assert (found.rows, found.errors, found.coverage, found.confirmed) == (20, 20, 1, True)
-    assert not confirm(rule, np.arange(100), concepts, labels, is_error, classes=200).confirmed
+    assert not confirm(rule, np.arange(100), concepts, labels, is_error, 200, np.arange(5000)).confirmed
 
 
 def test_a_slice_is_not_confirmed_by_the_errors_of_another():
     labels, is_error = np.arange(2000) // 1000, np.arange(2000) < 200
     main, rest = (
-        confirm(Rule(0, ()), members, None, labels, is_error, classes=2)
+        confirm(Rule(0, ()), members, None, labels, is_error, 2, np.arange(2000))
         for members in np.split(np.arange(200), [190])
     )
     assert main.p_value == rest.p_value < 1e-6

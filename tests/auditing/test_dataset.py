@@ -41,6 +41,11 @@ SAME_AS_PLAIN = {
         "labels": pd.Series(NAMES[LABELS], dtype="category"),
         "concepts": pd.DataFrame(CONCEPTS, dtype="boolean"),
     },
+    "nullable": {
+        "labels": pd.Series(LABELS, dtype="Int64"),
+        "concept_logits": pd.DataFrame(LOGITS).astype("Float32"),
+    },
+    "annotations a rounding above one": {"concepts": CONCEPTS * np.float32(1 + 2e-7)},
     "jax": {"labels": jnp.asarray(LABELS), "concepts": jnp.asarray(CONCEPTS, jnp.bfloat16)},
     "no predictions": {"predictions": None},
     "boolean annotations": {"concepts": CONCEPTS > 0},
@@ -72,6 +77,10 @@ REFUSED = {
     "labels look 1-based: ": {"labels": LABELS + 1, "head": None, "class_names": None},
     "'-1' at row 9 .* outside the classes": {"labels": changed(LABELS, 9, -1)},
     "'nan' at row 9 .* needs a class": {"labels": changed(LABELS, 9, np.nan)},
+    "'nan' at row 0 .* needs a class": {"labels": pd.Series([None, *NAMES[LABELS[1:]]], dtype="string")},
+    "The head has 40,000 classes": {"head": cb.LinearHead(np.ones((6, 40_000)), inputs="hard")},
+    "look out of order": {"labels": NAMES[LABELS], "predictions": None, "class_names": NAMES[[0, 1, 3, 2]]},
+    "classes look out of order": {"labels": (LABELS + 1) % 4},
     "not scores": {"labels": changed(LABELS, 9, 0.5)},
     "'teddy' at row 9": {"labels": changed(NAMES[LABELS], 9, "teddy")},
     "Give class_names in the head's order": {
@@ -197,3 +206,32 @@ def test_pytorch_tensors():
     )
     np.testing.assert_allclose(data.logits, LOGITS, rtol=0.01)
     np.testing.assert_array_equal(data.labels, LABELS)
+
+
+UNNAMED = {"head": None, "concepts": None, "class_names": None, "stand_in_inputs": "hard"}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["1_11", "11_1", "2", "3"], ["250.0", "250.00", "2", "3"], [str(10**17 + last) for last in range(4)]],
+)
+def test_classes_that_are_equal_as_floats_stay_apart(names):
+    data = checked(**UNNAMED, labels=np.array(names)[LABELS], predictions=np.array(names)[PREDICTIONS])
+    np.testing.assert_array_equal(np.array(data.classes.names)[data.labels], np.array(names)[LABELS])
+    np.testing.assert_array_equal(data.is_error, LABELS != PREDICTIONS)
+
+
+def test_text_that_is_both_an_index_and_a_name():
+    names = np.array(["0", "1", "3", "2"])
+    for labels in (LABELS.astype(str), names[LABELS]):
+        data = checked(labels=labels, predictions=None, class_names=names)
+        np.testing.assert_array_equal(data.labels, LABELS)
+    with pytest.raises(ValueError, match="could be the class of that name, or an index"):
+        checked(**UNNAMED | {"class_names": names}, labels=names[LABELS])
+
+
+def test_the_class_limit_counts_labels_and_predictions_together():
+    rows = np.arange(20_000)
+    logits = np.float32(rows[:, None] - 5)
+    with pytest.raises(ValueError, match="has 40,000 classes"):
+        checked(**UNNAMED, concept_logits=logits, concept_names=None, labels=rows, predictions=rows + 20_000)

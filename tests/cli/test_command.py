@@ -72,6 +72,8 @@ def test_no_errors_is_a_success(run, tmp_path):
         ("discover toys.npz --out out --head out/report.html", "save it as one of .npz, .safetensors"),
         ("discover toys.npz --out out/model", "did not write"),
         ("discover toys.npz --out .", "give a folder inside it"),
+        ("discover toys.npz --out new/..", "give a folder inside it"),
+        ("assign out toys.npz --out new/../toys.npz", "did not write it"),
         ("assign out toys.npz --out toys.npz", "did not write it"),
         ("assign out toys.npz --out out/assignments.csv", "inside the saved report"),
         ("assign nowhere toys.npz --out new.csv", "not a saved report"),
@@ -100,4 +102,10 @@ def test_assign_in_a_new_process_on_three_devices(tmp_path):
     result = pd.read_csv(tmp_path / "slices.csv")
     assert result["id"].tolist() == result["row"].tolist() == list(range(400))
     np.testing.assert_array_equal(result["slice"], plain_report().assign(toys()["concept_logits"]).assignment)
-    assert any((tmp_path / "cbslice-jax").iterdir())
+
+    entries = list((tmp_path / "cbslice-jax").iterdir())
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:20])
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert entries and not any(entry.exists() and entry.stat().st_size == 20 for entry in entries)

@@ -168,6 +168,13 @@ def test_bfloat16_in_x64_mode_with_a_diverging_optimiser():
     assert f1(jax.device_get(slices)).min() > 0.9
 
 
+def test_an_optimiser_sees_the_parameters_by_name():
+    shapes = []
+    spy = optax.stateless(lambda updates, _: shapes.append(updates.means.shape) or updates)
+    jax.eval_shape(lambda: cb.discover(KEY, HEAD, LOGITS, CONCEPTS, LABELS, optimizer=spy))
+    assert shapes[0] == (32, 6)
+
+
 def test_the_published_procedure():
     slices = jax.device_get(
         cb.discover(

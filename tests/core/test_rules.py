@@ -60,10 +60,13 @@ def test_two_failing_species_are_not_lumped_together():
     traits, species = np.float32(rng.random((30, CONCEPTS)) < 0.3), np.arange(ROWS) % 30
     traits[:, :2] = 0
     traits[[0, 1, 2], 0] = traits[[0, 1, 3], 1] = 1
-    seeds = seeds_of(traits[species], rng.random(ROWS) < np.where(species < 2, 0.8, 0.02))
-    assert sorted(
-        set(species[rows_of(seeds.rules, i, traits[species])]) == {s} for i in (0, 1) for s in (0, 1)
-    ) == [False, False, True, True]
+    is_error = rng.random(ROWS) < np.where(species < 2, 0.8, 0.02)
+    seeds = seeds_of(traits[species], is_error)
+    first, second = (rows_of(seeds.rules, i, traits[species]) for i in (0, 1))
+    assert sorted([*set(species[first]), *set(species[second])]) == [0, 1]
+    gain = contrast(*jnp.float32([is_error[first].sum(), first.sum(), is_error.sum(), ROWS]))
+    cost = (seeds.rules.concept[0] >= 0).sum() * np.log(4 * CONCEPTS)
+    np.testing.assert_allclose(seeds.evidence[0], gain - cost, rtol=1e-4)
 
 
 def test_random_errors_seldom_get_a_seed():

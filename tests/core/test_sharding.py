@@ -86,19 +86,25 @@ def test_discover_lowers_for_accelerators_in_full_precision(platform, config):
     assert all("HIGHEST" in line for line in products)
 
 
-def test_two_processes_agree_with_one():
+ON_CPU = os.environ | {
+    "JAX_PLATFORMS": "cpu",
+    "JAX_NUM_CPU_DEVICES": "2",
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+}
+
+
+def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    environment = os.environ | {
-        "JAX_PLATFORMS": "cpu",
-        "JAX_NUM_CPU_DEVICES": "2",
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-    }
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def test_two_processes_agree_with_one():
+    address = free_address()
     processes = [
         subprocess.Popen(
             [sys.executable, EXAMPLE, address, "2", str(index)],
-            env=environment,
+            env=ON_CPU,
             stdout=subprocess.PIPE,
             text=True,
         )
@@ -116,3 +122,30 @@ def test_two_processes_agree_with_one():
     found = json.loads(outputs[0].splitlines()[-1])
     assert found["sizes"] == single.size.tolist()
     assert found["assignment"] == single.assignment.tolist()
+
+
+SAVING = """
+import sys, jax, cbslice_jax as cb
+address, index, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+options = dict(coordinator_bind_address=address, cluster_detection_method="deactivate")
+jax.distributed.initialize(address, 2, index, **options)
+jax.devices()
+report = cb.load("tests/fixtures/format_1")
+report.save(f"{folder}/both")
+if index == 1:
+    cb.load("tests/fixtures/format_1").save(f"{folder}/alone")
+"""
+
+
+def test_any_process_may_save_and_load(tmp_path):
+    address = free_address()
+    command = [sys.executable, "-c", SAVING, address]
+    processes = [
+        subprocess.Popen([*command, str(i), tmp_path], cwd=EXAMPLE.parents[1], env=ON_CPU) for i in (0, 1)
+    ]
+    try:
+        assert [process.wait(120) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    assert cb.load(tmp_path / "both").to_dict() == cb.load(tmp_path / "alone").to_dict()

@@ -110,3 +110,9 @@ def test_separate_files_are_matched_by_concept_name(tmp_path):
     np.testing.assert_array_equal(arguments["head"].weight, WEIGHT)
     assert arguments["training_concepts"].tolist() == [[0, 0, 0, 0, 0, 1]]
     assert arguments["class_names"] == CLASSES
+
+
+def test_bfloat16_in_an_archive(tmp_path):
+    logits = toys()["concept_logits"].astype(ml_dtypes.bfloat16)
+    data = check(write_npz(tmp_path / "a.npz", concept_logits=logits))
+    np.testing.assert_array_equal(data.logits, logits.astype(np.float32))

@@ -1,5 +1,9 @@
+import uuid
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -84,8 +88,23 @@ def test_parquet(tmp_path, monkeypatch):
         read_rows(tmp_path / "rows.parquet")
 
 
+def test_parquet_with_binary_columns(tmp_path):
+    key, png = uuid.UUID(int=2**127 + 5), b"\x89PNG"
+    for images in ([png], [{"bytes": png, "path": None}]):
+        columns = {"logit:a": [2.0], "id": pa.array([key.bytes], pa.uuid()), "image": images}
+        pyarrow.parquet.write_table(pa.table(columns), tmp_path / "rows.parquet")
+        arrays = read_rows(tmp_path / "rows.parquet")
+        assert (arrays["ids"].tolist(), arrays["images"].tolist()) == ([str(key)], [png])
+
+
+def test_an_index_that_pandas_keeps_in_the_metadata(tmp_path):
+    frame = pd.DataFrame({"logit:a": [2.0, -1.0]}, pd.RangeIndex(10, 14, 2, name="id"))
+    frame.to_parquet(tmp_path / "rows.parquet")
+    assert read_rows(tmp_path / "rows.parquet")["ids"].tolist() == ["10", "12"]
+
+
 def test_probabilities_become_logits(tmp_path):
-    logits = read(tmp_path, "label,prob:a\n0,0\n0,0.75\n1,1\n")["concept_logits"]
+    logits = read(tmp_path, "label,prob:a\n0,0\n0,0.75\n1,1.0000000000000002\n")["concept_logits"]
     np.testing.assert_allclose(logits[:, 0], [-np.inf, np.log(3), np.inf], rtol=1e-6)
 
 
@@ -105,6 +124,8 @@ REFUSED = {
     "line 3, column 'true:red' holds 'maybe'": CLEAN.replace(",0,1,", ",maybe,1,"),
     "one decimal mark": SEMICOLONS.replace("3.5", "1,234"),
     "line 2 opens a quote": CLEAN.replace("a cat", '"a cat'),
+    "on line 3 opens a quote": 'logit:a\ttrue:a\ttext\n1\tyes\tfine\n2\tno\t"Great film\n3\tno\tfine\n',
+    "cell on line 2 opens a quote": 'label,text,logit:a\ncat,"tall,1\ndog,about 5",2\n',
 }
 
 

@@ -1,3 +1,4 @@
+import functools
 import subprocess
 import sys
 
@@ -69,6 +70,67 @@ def test_head_runs_in_inference_mode_with_its_current_weights(kind):
 
     check(variables, WEIGHT)
     check(double(), 2 * WEIGHT)
+
+
+class ScaledNorm(linen.BatchNorm):
+    def __call__(self, x, factor=1.0):
+        return factor * super().__call__(x)
+
+
+class Awkward(linen.Module):
+    train: bool = True
+
+    @linen.compact
+    def __call__(self, x):
+        x = linen.Dropout(0.5, deterministic=False)(inputs=ScaledNorm(use_running_average=False)(x, 3.0))
+        attention = linen.MultiHeadAttention(1, dropout_rate=0.5, deterministic=not self.train)
+        return x + 0 * attention(x[:, None])[:, 0] + (100 if self.train else 0)
+
+
+def test_linen_flags_are_set_wherever_they_are():
+    variables = Awkward().init(jax.random.key(0), X)
+    variables["batch_stats"] = linen.BatchNorm(True).init(jax.random.key(0), X)["batch_stats"]
+    variables["batch_stats"] = {"ScaledNorm_0": variables["batch_stats"]}
+    module = Awkward()
+    assert_close(cb.encode(module, X, variables=variables), 3 * X)
+    assert_close(cb.encode(lambda x: module.apply(variables, x), X), 3 * X)
+    assert_close(cb.encode(jax.tree_util.Partial(module.apply, variables), X), 3 * X)
+    assert module.train
+
+
+@pytest.mark.parametrize("partial", [jax.tree_util.Partial, functools.partial])
+def test_a_partial_of_an_nnx_module_runs_in_inference_mode(partial):
+    model = NnxNetwork()
+    assert_close(cb.encode(partial(NnxNetwork.__call__, model), X), X @ WEIGHT)
+    assert_close(cb.encode(partial(lambda gain, net, x: gain * net(x), 2.0, model), X), 2 * X @ WEIGHT)
+
+
+def test_a_lambda_around_a_training_module_says_what_to_do():
+    model = NnxNetwork()
+    with pytest.raises(ValueError, match="in training mode"):
+        cb.encode(lambda x: model(x), X)
+    model.eval()
+    assert_close(cb.encode(lambda x: model(x), X), X @ WEIGHT)
+
+
+def test_a_partitioned_dense_head():
+    dense = linen.Dense(
+        2, kernel_init=linen.with_partitioning(linen.initializers.constant(WEIGHT), (None, "m"))
+    )
+    head = cb.Head(dense, dense.init(jax.random.key(0), X), inputs="logits")
+    assert_close(cb.class_logits(head, X), X @ WEIGHT)
+
+
+def test_weights_behind_an_inner_jit_are_never_stale():
+    weights = {}
+
+    def model(x):
+        return jax.jit(lambda x: x @ weights["now"])(x)
+
+    for scale in (1, 5):
+        weights["now"] = jax.numpy.asarray(scale * WEIGHT)
+        assert_close(cb.encode(model, X), scale * X @ WEIGHT)
+        assert_close(cb.class_logits(cb.Head(model, inputs="logits"), X), scale * X @ WEIGHT)
 
 
 def test_encoding_leaves_the_model_as_it_was():

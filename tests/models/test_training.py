@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from flax import nnx
 from scipy.special import expit, log_softmax
@@ -138,8 +139,33 @@ def test_checkpoint_of_another_run_is_refused(task, tmp_path):
         "labels": 2 - task.labels,
         "optimizer": optax.adam(0.01),
     }
-    with pytest.raises(ValueError, match=r"differs in: key, model, inputs, labels, optimizer\."):
+    with pytest.raises(ValueError, match=r"differs in: key, model, inputs, labels, optimizer, optimizer sch"):
         train(model=linear_model("hard"), **arguments | changes)
+
+
+def test_a_changed_peak_rate_is_refused_and_any_path_will_do(task, tmp_path):
+    def run(peak):
+        optimizer = optax.adam(optax.warmup_cosine_decay_schedule(0, peak, 5, 16))
+        folder = tmp_path / "runs[1]" / "a\\b"
+        return train(KEY, linear_model(), *task, epochs=2, optimizer=optimizer, checkpoint_dir=folder)
+
+    assert run(0.01) == run(0.01)
+    with pytest.raises(ValueError, match="differs in: optimizer schedule"):
+        run(0.02)
+
+
+def test_an_optimiser_that_needs_the_loss(task, tmp_path):
+    losses = train(
+        KEY, linear_model(), *task, epochs=2, optimizer=optax.polyak_sgd(), checkpoint_dir=tmp_path
+    )
+    assert losses["joint"][1] < losses["joint"][0]
+
+
+def test_series_are_aligned_with_the_inputs(task):
+    shuffled = pd.Series(task.labels).sample(frac=1, random_state=0)
+    expected = train(KEY, linear_model(), *task, epochs=1, optimizer=ADAM)
+    frame = pd.DataFrame(task.inputs)
+    assert train(KEY, linear_model(), frame, task.concepts, shuffled, epochs=1, optimizer=ADAM) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 import cbslice_jax as cb
 from tests.fixtures.toys import (
@@ -107,7 +108,7 @@ def test_a_constant_concept():
 
 def test_more_slices_asked_for_than_there_are_distinct_errors():
     report = audited(**only(np.r_[[0] * 20, [20] * 30, ERRORS:400]), config=cb.Config(num_slices=100))
-    assert_finds_both_faults(report)
+    assert not any(found["confirmed"] for found in report.to_dict()["slices"]), "each is one row, copied"
     assert sorted(found["size"] for found in report.to_dict()["slices"]) == [20, 30]
 
 
@@ -177,3 +178,38 @@ def test_progress_goes_to_stderr_and_only_when_wanted(capsys):
     assert capsys.readouterr() == ("", "")
     audited(progress=True)
     assert "Finding slices among 50 errors" in capsys.readouterr().err
+
+
+def test_a_report_keeps_the_head_as_it_was():
+    layer = nnx.Linear(6, 4, rngs=nnx.Rngs(0))
+    layer.kernel[...], layer.bias[...], weight = WEIGHT, BIAS, WEIGHT.copy()
+    heads = nnx.Sequential(layer), lambda row: row @ weight + BIAS
+    reports = [audited(head=cb.Head(head, inputs="hard")) for head in heads]
+    layer.kernel[...] *= -1
+    weight *= -1
+    for report in reports:
+        again = report.assign(*(toys()[key] for key in PER_ROW[:3]))
+        np.testing.assert_array_equal(again.assignment, report.assignment)
+
+
+def test_a_keywords_state_is_counted_over_members():
+    data = toys()
+    # The mean probability says present and the mean annotation absent, yet no member is misread.
+    data["concepts"][SHINY_BLUE_BOXES, 4] = large = np.arange(30) < 12
+    data["concept_logits"][SHINY_BLUE_BOXES, 4] = np.where(large, 6, -0.01)
+    report = audited(**data | {"predictions": None})
+    for found in report.to_dict()["slices"]:
+        for keyword in found["keywords"]:
+            place = report.assignment == found["rank"], CONCEPTS.index(keyword["concept"])
+            seen, actual = data["concept_logits"][place] > 0, data["concepts"][place] > 0
+            assert keyword["false_positives"] == np.mean(seen & ~actual)
+            assert keyword["false_negatives"] == np.mean(~seen & actual)
+    assert "large (false" not in str(report)
+
+
+def test_the_capacity_grows_until_every_group_fits():
+    report = audited(config=cb.Config(max_slices=1))
+    assert_finds_both_faults(report)
+    assert report.to_dict()["diagnostics"]["status"] == []
+    arguments = (toys()[key] for key in ("head", *PER_ROW[:3]))
+    assert cb.discover(jax.random.key(0), *arguments, config=cb.Config(max_slices=1)).status == cb.Status.FULL

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from cbslice_jax.io.text import percent
+from cbslice_jax.report.examples import read_image
 from cbslice_jax.report.page import render_page
 from tests.fixtures.toys import CLASSES, CONCEPTS, LARGE_RED_BALLS, audited, main_slice, plain_report
 
@@ -62,6 +63,17 @@ def test_only_the_pixels_of_real_images_are_embedded(tmp_path):
     assert str(tmp_path) not in page
 
 
+@pytest.mark.parametrize(
+    ("dtype", "top"), [(np.uint16, 4095), (np.int32, 10**6), (np.float32, 1), (np.float32, 900)]
+)
+def test_deep_images_keep_their_contrast(tmp_path, dtype, top):
+    pixels = np.linspace(0, top, 16).reshape(4, 4).astype(dtype)
+    Image.fromarray(pixels).save(tmp_path / "deep.tiff")
+    for source in (pixels, "deep.tiff", (tmp_path / "deep.tiff").read_bytes()):
+        shown = np.asarray(read_image(source, tmp_path))[..., 0]
+        np.testing.assert_allclose(shown.ravel(), np.linspace(0, 255, 16), atol=1)
+
+
 def test_examples_are_the_surest_members():
     report = audited(texts=[f"text of {row}." for row in range(400)])
     members = np.flatnonzero(report.assignment == 0)
@@ -69,7 +81,7 @@ def test_examples_are_the_surest_members():
     assert first == members[report.confidence[members].argmax()]
 
 
-@pytest.mark.parametrize("images", [np.zeros((399, 4, 4), np.uint8), np.zeros((400, 4, 4))])
+@pytest.mark.parametrize("images", [np.zeros((399, 4, 4), np.uint8), np.zeros((400, 4), np.uint8)])
 def test_unusable_images_are_refused(images):
     with pytest.raises(ValueError, match="images"):
         audited(images=images)

@@ -95,5 +95,29 @@ def test_a_class_that_the_audit_never_saw_gets_no_slice():
     ids = np.array([10, 20, 30, 40])
     numbered = {key: ids[toys()[key]] for key in ("labels", "predictions")}
     report = audited(head=None, stand_in_inputs="hard", class_names=None, **numbered)
-    assignment, _ = report.assign(NEW["concept_logits"][:2], labels=[40, 50])
+    assignment, _ = report.assign(NEW["concept_logits"][:2], labels=[40, 50], predictions=[30, 30])
     assert assignment.tolist() == [main_slice(report, LARGE_RED_BALLS)["rank"], -1]
+
+
+@pytest.mark.parametrize("name", ["runs[2]", "a\\b", "why?*"])
+def test_any_path_will_do(tmp_path, name):
+    plain_report().save(tmp_path / name / "new")
+    assert cb.load(tmp_path / name / "new").to_dict() == plain_report().to_dict()
+    old = cb.load(shutil.copytree(FORMAT_1, tmp_path / name / "old"))
+    assert old.to_dict() == cb.load(FORMAT_1).to_dict()
+
+
+def test_format_1_as_it_was_left_under_brackets(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "out")
+    (folder / "model/state/manifest.ocdbt").unlink()
+    shutil.rmtree(folder / "model/state/d")
+    np.testing.assert_array_equal(cb.load(folder).assignment, cb.load(FORMAT_1).assignment)
+    plain_report().save(folder)
+
+
+def test_labels_without_a_head_need_predictions():
+    report = audited(head=None, stand_in_inputs="hard")
+    rows = NEW["concept_logits"], NEW["concepts"], NEW["labels"]
+    with pytest.raises(ValueError, match="Give predictions"):
+        report.assign(*rows)
+    assert (report.assign(*rows, predictions=NEW["predictions"]).assignment[ERRORS:] == -1).all()

@@ -1,0 +1,76 @@
+"""Aligns pandas arguments by their index and column names, where other arrays go by position."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from cbslice_jax.names import match_names, tidy
+
+
+def is_pandas(value: Any, kind: str = "") -> bool:
+    # Nothing is a pandas object unless the user has imported pandas, so there is no need to.
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(
+        value, getattr(pandas, kind) if kind else (pandas.DataFrame, pandas.Series)
+    )
+
+
+def _counts_from_zero(index: Any) -> bool:
+    return index.equals(sys.modules["pandas"].RangeIndex(len(index)))
+
+
+def align_rows(**arguments: Any) -> dict[str, Any]:
+    """The arguments, with every pandas object in the row order of the first argument."""
+    indexed = {name: value for name, value in arguments.items() if is_pandas(value)}
+    if not indexed:
+        return arguments
+    leader, first = next(iter(indexed.items()))
+    for name, value in indexed.items():
+        if value.index.equals(first.index):
+            continue
+        if value.index.is_unique and first.index.isin(value.index).all():
+            if leader != next(iter(arguments)):
+                raise ValueError(
+                    f"{leader} and {name} have their rows in different orders, and {next(iter(arguments))} "
+                    "has no index to say which is right. Put them in its order."
+                )
+            arguments[name] = value.loc[first.index]
+        elif not (_counts_from_zero(first.index) or _counts_from_zero(value.index)):
+            raise ValueError(
+                f"The index of {name} does not match that of {leader}. Give them the same index, "
+                "or pass .to_numpy() to pair rows by position."
+            )
+    return arguments
+
+
+def column_names(value: Any) -> list[str] | None:
+    """A DataFrame's column names; `None` if it only counts them, or is none."""
+    if not is_pandas(value, "DataFrame") or _counts_from_zero(value.columns):
+        return None
+    return [tidy(name) for name in value.columns]
+
+
+def _stems(names: Sequence[str]) -> list[str]:
+    """The names without the prefix and suffix that they all share, such as "true:" or "_logit"."""
+    start = len(os.path.commonprefix(names))  # noqa: RUF071
+    end = len(os.path.commonprefix([name[start:][::-1] for name in names]))  # noqa: RUF071
+    return [name[start : len(name) - end] for name in names]
+
+
+def align_columns(value: Any, argument: str, names: Sequence[str] | None) -> Any:
+    """A DataFrame with its columns in the order of `names`. One that shares no name goes by position."""
+    if is_pandas(value, "DataFrame") and names is None and set(value.columns) == set(range(value.shape[1])):
+        return value.sort_index(axis=1)
+    if (offered := column_names(value)) is None or names is None:
+        return value
+    matches = match_names(names, offered), match_names(_stems(names), _stems(offered))
+    order = min(matches, key=lambda places: places.count(None))
+    if None not in order:
+        return value.iloc[:, order]
+    if all(place in (None, position) for position, place in enumerate(order)):
+        return value
+    raise ValueError(
+        f"{argument} has no column for the concept {names[order.index(None)]!r}, and has others in another "
+        "order. Columns are matched by name: rename them, or pass .to_numpy() to pair them by position."
+    )
