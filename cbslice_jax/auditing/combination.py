@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from cbslice_jax.auditing.confirmation import Rule, match_terms
 from cbslice_jax.auditing.forward import spread
+from cbslice_jax.auditing.rules import Rule
+from cbslice_jax.core.rules.rules import as_facts
 
 SHARED = 0.9
 MAX_TERMS = 5
@@ -26,12 +27,12 @@ def find_combination(
     rule: Rule,
     label: int,
     members: Int[np.ndarray, " m"],
-    concepts: Float[np.ndarray, "n k"],
+    concepts: Int[np.ndarray, "n k"],
     labels: Int[np.ndarray, " n"],
     training_concepts: Float[np.ndarray, "t k"] | None,
 ) -> Combination | None:
     """The rule's terms, with the rarest concepts that nearly all members have in place of its label."""
-    terms = dict(rule.terms)
+    terms = {fact: holds for fact, holds in rule.terms if fact < concepts.shape[1]}
     shared = np.flatnonzero((concepts[spread(members, SAMPLED_ROWS)] > 0.5).mean(axis=0) >= SHARED)
     frequency = (concepts[spread(np.arange(len(concepts)), SAMPLED_ROWS)][:, shared] > 0.5).mean(axis=0)
     for concept in shared[np.argsort(frequency, kind="stable")].tolist():
@@ -40,6 +41,7 @@ def find_combination(
     if not terms:
         return None
     ordered = tuple(sorted(terms.items(), key=lambda term: (not term[1], term[0])))
-    matches = match_terms(ordered, concepts)
-    in_training = None if training_concepts is None else int(match_terms(ordered, training_concepts).sum())
+    matches, in_training = Rule(None, ordered).matches(concepts, labels), None
+    if (training := training_concepts) is not None:
+        in_training = int(Rule(None, ordered).matches(as_facts(training), np.zeros(len(training), int)).sum())
     return Combination(ordered, int(matches.sum()), int((labels[matches] == label).sum()), in_training)

@@ -4,19 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
+
+from cbslice_jax.auditing.rules import Rule
 
 SIGNIFICANCE = 0.05
 # A rule that misses most of a slice says nothing about that slice, however often it fails.
 MIN_COVERAGE = 0.5
 Z_95 = 1.959964
-
-
-class Rule(NamedTuple):
-    """A conjunction: the label, if any, and (concept, is present) terms."""
-
-    label: int | None
-    terms: tuple[tuple[int, bool], ...]
 
 
 class Confirmation(NamedTuple):
@@ -29,31 +24,19 @@ class Confirmation(NamedTuple):
     confirmed: bool
 
 
-def match_terms(
-    terms: tuple[tuple[int, bool], ...], concepts: Float[np.ndarray, "n k"]
-) -> Bool[np.ndarray, " n"]:
-    """The rows that meet every term. An unknown annotation meets none."""
-    matches = np.ones(len(concepts), bool)
-    for concept, present in terms:
-        matches &= concepts[:, concept] > 0.5 if present else concepts[:, concept] <= 0.5
-    return matches
-
-
 def confirm(
     rule: Rule,
     members: Int[np.ndarray, " m"],
-    concepts: Float[np.ndarray, "n k"] | None,
+    facts: Int[np.ndarray, "n facts"],
     labels: Int[np.ndarray, " n"],
     is_error: Bool[np.ndarray, " n"],
     classes: int,
     subjects: Int[np.ndarray, " n"],
 ) -> Confirmation:
-    matches = np.ones(len(labels), bool) if rule.label is None else labels == rule.label
-    if concepts is not None:
-        matches &= match_terms(rule.terms, concepts)
+    matches = rule.matches(facts, labels)
     rows, errors = int(matches.sum()), int(is_error[matches].sum())
     log_p = log_fisher(matches, is_error, subjects)
-    log_p += log_correction(rule, 0 if concepts is None else concepts.shape[1], classes)
+    log_p += log_correction(rule, facts.shape[1], classes)
     p_value, coverage = math.exp(min(log_p, 0.0)), float(matches[members].mean())
     # A broad rule may owe its excess to other slices' errors, so it must also stand out without them.
     own = int(matches[members].sum())

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.auditing.forward import predict, spread, take_rows
-from cbslice_jax.core.numerics import ON
+from cbslice_jax.core.support.numerics import ON
 
 MOST_BROKEN = 0.1
 REFERENCE_ROWS = 8192

@@ -21,9 +21,9 @@ from cbslice_jax.auditing.classes import (
 from cbslice_jax.auditing.forward import class_scores, predict, take_rows
 from cbslice_jax.auditing.stand_in import StandIn, fit_stand_in
 from cbslice_jax.auditing.subjects import find_subjects
-from cbslice_jax.core.callables import copy_arrays, freeze
 from cbslice_jax.core.heads import BaseHead, Head, Inputs, LinearHead
-from cbslice_jax.core.shapes import check_context, one_row
+from cbslice_jax.core.support.callables import copy_arrays, freeze
+from cbslice_jax.core.support.shapes import check_context, one_row
 from cbslice_jax.frames import align_columns, align_rows, column_names, is_pandas
 
 

@@ -8,11 +8,13 @@ from jaxtyping import Float, Int
 
 from cbslice_jax.auditing.cause import Diagnosis, diagnose
 from cbslice_jax.auditing.combination import find_combination
-from cbslice_jax.auditing.confirmation import Rule, confirm
+from cbslice_jax.auditing.confirmation import confirm
 from cbslice_jax.auditing.corrections import Correction, find_corrections, misread
 from cbslice_jax.auditing.dataset import Dataset
+from cbslice_jax.auditing.rules import Rule, Vocabulary
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.discover import Slices
+from cbslice_jax.core.rules.rules import as_facts
 from cbslice_jax.core.screening import Status
 
 Findings = dict[str, Any]
@@ -57,6 +59,10 @@ def gather_findings(
     }
 
 
+def facts_of(data: Dataset) -> Int[np.ndarray, "n facts"]:
+    return np.full(data.logits.shape, -1, np.int8) if data.concepts is None else as_facts(data.concepts)
+
+
 def _number(value: Any) -> float:
     """A float32 as the shortest decimal that stands for it."""
     return float(str(np.float32(value)))
@@ -76,10 +82,10 @@ def _describe_slice(
 ) -> Findings:
     names = data.classes.names
     label, prediction = int(slices.label[rank]), int(slices.prediction[rank])
-    rule = _rule(slices, rank)
+    rule = Rule.at(slices.rules, rank)
     combination = None
     if data.concepts is not None:
-        found = find_combination(rule, label, members, data.concepts, data.labels, training_concepts)
+        found = find_combination(rule, label, members, facts_of(data), data.labels, training_concepts)
         if found is not None:
             combination = found._asdict() | {"terms": _spell(found.terms, data.concept_names)}
     return {
@@ -95,13 +101,6 @@ def _describe_slice(
         "combination": combination,
         "rests_on_stand_in": data.stand_in is not None,
     }
-
-
-def _rule(slices: Slices, rank: int) -> Rule:
-    rules = slices.rules
-    terms = zip(rules.concept[rank].tolist(), rules.value[rank].tolist(), strict=True)
-    used = sorted({term for term in terms if term[0] >= 0}, key=lambda term: (not term[1], term[0]))
-    return Rule(int(rules.label[rank]) if rules.label[rank] >= 0 else None, tuple(used))
 
 
 def _confusions(data: Dataset, members: Int[np.ndarray, " m"]) -> list[Findings]:
@@ -153,13 +152,9 @@ def _misreadings(data: Dataset, members: Int[np.ndarray, " m"], concept: int) ->
 
 def _describe_rule(data: Dataset, rule: Rule, members: Int[np.ndarray, " m"]) -> Findings:
     names = data.classes.names
-    result = confirm(rule, members, data.concepts, data.labels, data.is_error, len(names), data.subjects)
-    label = None if rule.label is None else names[rule.label]
-    parts = ([] if label is None else [f"label is {label}"]) + _spell(rule.terms, data.concept_names)
+    result = confirm(rule, members, facts_of(data), data.labels, data.is_error, len(names), data.subjects)
     return {
-        "rule": " and ".join(parts) or "any row",
-        "rule_label": label,
-        "rule_terms": [{"concept": data.concept_names[c], "present": present} for c, present in rule.terms],
+        **Vocabulary.of({"concept_names": data.concept_names, "class_names": names}).describe(rule),
         "rule_rows": result.rows,
         "rule_errors": result.errors,
         "coverage": result.coverage,

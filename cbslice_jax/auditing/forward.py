@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, PyTree
 
+from cbslice_jax.core.change import class_logits
 from cbslice_jax.core.heads import BaseHead, LinearHead
-from cbslice_jax.core.interventions import class_logits
 
 BLOCK_ROWS = 2048
 BLOCK_SCORES = 2**22

@@ -8,9 +8,9 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from cbslice_jax.auditing.compiling import quick_jit
 from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.auditing.forward import pad_rows, padded_size, take_rows
+from cbslice_jax.core.change import prepare
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.discover import Slices, discover
-from cbslice_jax.core.interventions import prepare
 from cbslice_jax.core.screening import Status
 from cbslice_jax.core.slicer import Slicer, assign
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cbslice_jax.auditing.forward import head_values, pad_rows, padded_size, predict
 from cbslice_jax.core.heads import Inputs, LinearHead
-from cbslice_jax.core.numerics import full_precision
+from cbslice_jax.core.support.numerics import full_precision
 
 HELD_OUT_SHARE, MIN_HELD_OUT = 0.2, 10
 # Bounds rows × concepts × classes, and so the time of one step.

@@ -8,22 +8,22 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from cbslice_jax.core.blocks import take
+from cbslice_jax.core.change import num_classes, prepare
 from cbslice_jax.core.config import Config
-from cbslice_jax.core.fit import fit, usual_logits
+from cbslice_jax.core.form.fit import fit, usual_logits
 from cbslice_jax.core.heads import BaseHead
-from cbslice_jax.core.interventions import num_classes, prepare
-from cbslice_jax.core.numerics import full_precision
 from cbslice_jax.core.rows import Rows, positions, sample_errors
-from cbslice_jax.core.rule_search import Conditions, describe, pack
+from cbslice_jax.core.rules.search import Conditions, describe, pack
+from cbslice_jax.core.rules.seeds import Seeds, find_seeds
 from cbslice_jax.core.screening import Status, screen
-from cbslice_jax.core.seeds import Seeds, find_seeds
-from cbslice_jax.core.selection import select_concepts
-from cbslice_jax.core.shapes import check_shape
-from cbslice_jax.core.sharding import Devices, per_device
+from cbslice_jax.core.select import select_concepts
 from cbslice_jax.core.slicer import as_rows
 from cbslice_jax.core.slices import Diagnostics, Slices
 from cbslice_jax.core.summary import summarise
+from cbslice_jax.core.support.blocks import take
+from cbslice_jax.core.support.numerics import full_precision
+from cbslice_jax.core.support.shapes import check_shape
+from cbslice_jax.core.support.sharding import Devices, per_device
 
 
 def discover(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from cbslice_jax.core.numerics import PROBABILITY_FLOOR
+from cbslice_jax.core.support.numerics import PROBABILITY_FLOOR
 
 LOG_FLOOR = math.log(PROBABILITY_FLOOR)
 MAX_EXPONENT = 32.0

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from cbslice_jax.core import callables
 from cbslice_jax.core.divergence import MAX_EXPONENT, expected_change, kl, kl_after_unit_shifts
-from cbslice_jax.core.numerics import LARGEST, ON, as_float, full_precision
-from cbslice_jax.core.shapes import one_row
+from cbslice_jax.core.support import callables
+from cbslice_jax.core.support.numerics import LARGEST, ON, as_float, full_precision
+from cbslice_jax.core.support.shapes import one_row
 
 Inputs = Literal["logits", "probs", "hard"]
 

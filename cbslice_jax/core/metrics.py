@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from cbslice_jax.core.numerics import ratio
+from cbslice_jax.core.support.numerics import ratio
 
 
 def _overlaps(

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from cbslice_jax.core.blocks import take
-from cbslice_jax.core.sharding import Devices
+from cbslice_jax.core.support.blocks import take
+from cbslice_jax.core.support.sharding import Devices
 
 
 class Rows(NamedTuple):

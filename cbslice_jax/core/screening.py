@@ -5,11 +5,11 @@ import enum
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
 
-from cbslice_jax.core.blocks import map_rows, rows_per_block
 from cbslice_jax.core.heads import BaseHead
-from cbslice_jax.core.numerics import finite
 from cbslice_jax.core.rows import Rows
-from cbslice_jax.core.sharding import Devices
+from cbslice_jax.core.support.blocks import map_rows, rows_per_block
+from cbslice_jax.core.support.numerics import finite
+from cbslice_jax.core.support.sharding import Devices
 
 
 class Status(enum.IntFlag):

@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from cbslice_jax.core.blocks import map_rows, rows_per_block, take
-from cbslice_jax.core.interventions import slice_change
-from cbslice_jax.core.mixture import Mixture
-from cbslice_jax.core.numerics import IMPOSSIBLE, as_float, finite, full_precision
+from cbslice_jax.core.change import slice_change
+from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.rows import Rows
-from cbslice_jax.core.seeds import Seeds
-from cbslice_jax.core.selection import Selection
-from cbslice_jax.core.shapes import check_classes, check_logits, check_shape
-from cbslice_jax.core.sharding import per_device
+from cbslice_jax.core.rules.seeds import Seeds
+from cbslice_jax.core.select import Selection
+from cbslice_jax.core.support.blocks import map_rows, rows_per_block, take
+from cbslice_jax.core.support.numerics import IMPOSSIBLE, as_float, finite, full_precision
+from cbslice_jax.core.support.shapes import check_classes, check_logits, check_shape
+from cbslice_jax.core.support.sharding import per_device
 
 
 def narrow(row: Rows, selection: Selection) -> Rows:

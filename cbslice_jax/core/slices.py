@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from jaxtyping import Array, Bool, Float, Int
 
-from cbslice_jax.core.keywords import Keywords
-from cbslice_jax.core.losses import Losses
-from cbslice_jax.core.mixture import Mixture
-from cbslice_jax.core.rules import Rules
-from cbslice_jax.core.selection import Selection
+from cbslice_jax.core.explain import Keywords
+from cbslice_jax.core.form.loss import Losses
+from cbslice_jax.core.form.mixture import Mixture
+from cbslice_jax.core.rules.rules import Rules
+from cbslice_jax.core.select import Selection
 from cbslice_jax.core.slicer import Slicer
 
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from cbslice_jax.core.blocks import rows_per_block, take
-from cbslice_jax.core.keywords import Profile
-from cbslice_jax.core.ranking import Coherence
+from cbslice_jax.core.explain import Profile
+from cbslice_jax.core.rank import Coherence
 from cbslice_jax.core.rows import Rows
-from cbslice_jax.core.sharding import Devices
 from cbslice_jax.core.slicer import Slicer, Verdict, narrow
+from cbslice_jax.core.support.blocks import rows_per_block, take
+from cbslice_jax.core.support.sharding import Devices
 
 
 class Totals(NamedTuple):

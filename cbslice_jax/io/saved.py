@@ -29,18 +29,30 @@ class Outcome(NamedTuple):
     predictions: Int[np.ndarray, " rows"]
 
 
+class Known(NamedTuple):
+    """What is known of each row besides its label. `facts` are what rules read; see `as_facts`."""
+
+    facts: Int[np.ndarray, "rows facts"]
+    subjects: Int[np.ndarray, " rows"]
+    ids: np.ndarray | None
+
+
 class Contents(NamedTuple):
-    """All that a report consists of. `exhibits` are the page's examples and map."""
+    """All that a report consists of. `exhibits` are the page's examples and map.
+
+    A report of format 1 has no `known`.
+    """
 
     findings: Findings
     exhibits: Findings
     outcome: Outcome
     error_ids: list[str] | None
     model: Model
+    known: Known | None = None
 
 
 def write_report(folder: Path, contents: Contents, page: str) -> None:
-    findings, exhibits, outcome, error_ids, model = contents
+    findings, exhibits, outcome, error_ids, model, _ = contents
     errors = np.flatnonzero(outcome.labels != outcome.predictions)
     arrays = _by_name(model.slicer, "slicer") | _by_name(outcome, "outcome")
     if isinstance(model.head, LinearHead):

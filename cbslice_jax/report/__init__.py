@@ -1,6 +1,5 @@
-"""`audit`, and the report that it returns."""
+"""The result of an audit, in each of the forms that people read."""
 
-from cbslice_jax.report.auditor import audit
 from cbslice_jax.report.report import Report, load
 
-__all__ = ["Report", "audit", "load"]
+__all__ = ["Report", "load"]

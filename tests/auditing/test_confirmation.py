@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from cbslice_jax.auditing.confirmation import (
-    Rule,
     confirm,
     log_correction,
     log_hypergeometric_tail,
-    match_terms,
     wilson_interval,
 )
+from cbslice_jax.auditing.rules import Rule
+from cbslice_jax.core.rules.rules import as_facts
 from tests.fixtures.toys import ERRORS, audited, toys
 
 
@@ -50,7 +50,7 @@ def test_twenty_rows_that_always_fail_are_confirmed_among_many_concepts_and_clas
 def test_a_slice_is_not_confirmed_by_the_errors_of_another():
     labels, is_error = np.arange(2000) // 1000, np.arange(2000) < 200
     main, rest = (
-        confirm(Rule(0, ()), members, None, labels, is_error, 2, np.arange(2000))
+        confirm(Rule(0, ()), members, np.zeros((2000, 1)), labels, is_error, 2, np.arange(2000))
         for members in np.split(np.arange(200), [190])
     )
     assert main.p_value == rest.p_value < 1e-6
@@ -58,9 +58,9 @@ def test_a_slice_is_not_confirmed_by_the_errors_of_another():
 
 
 def test_an_unknown_annotation_meets_no_term():
-    concepts = np.array([[0.9], [0.1], [np.nan]])
-    assert match_terms(((0, True),), concepts).tolist() == [True, False, False]
-    assert match_terms(((0, False),), concepts).tolist() == [False, True, False]
+    facts, labels = as_facts(np.array([[0.9], [0.1], [np.nan]])), np.zeros(3, int)
+    assert Rule(None, ((0, True),)).matches(facts, labels).tolist() == [True, False, False]
+    assert Rule(None, ((0, False),)).matches(facts, labels).tolist() == [False, True, False]
 
 
 def test_errors_at_random_are_rarely_confirmed():

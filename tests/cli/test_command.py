@@ -50,7 +50,9 @@ def test_a_table_without_a_head(run, tmp_path):
 
 def test_flags_choose_the_settings(run, monkeypatch):
     configs = []
-    monkeypatch.setattr(cli, "audit", lambda key, config, **_: configs.append(config) or plain_report())
+    monkeypatch.setattr(
+        cli.finding, "audit", lambda key, config, **_: configs.append(config) or plain_report()
+    )
     for flags in ("--paper", "--paper --slices 4", "--slices 4"):
         assert run(f"discover toys.npz --out out {flags}")[0] == 0
     assert configs == [cb.Config.paper(), cb.Config.paper(num_slices=4), cb.Config(num_slices=4)]

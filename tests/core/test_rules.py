@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy.stats import chi2_contingency
 
 from cbslice_jax.core.rows import Rows, Sample, positions, sample_errors
-from cbslice_jax.core.rule_search import Conditions, contrast, pack
-from cbslice_jax.core.seeds import find_seeds
-from cbslice_jax.core.sharding import Devices
+from cbslice_jax.core.rules.search import Conditions, contrast, pack
+from cbslice_jax.core.rules.seeds import find_seeds
+from cbslice_jax.core.support.sharding import Devices
 
 ROWS, CONCEPTS = 1200, 24
 seeded = settings(max_examples=15, deadline=None, derandomize=True)

@@ -1,11 +1,19 @@
 """Short rules over annotations and label, which describe slices."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 MAX_CONDITIONS = 4
+UNKNOWN = -1
+
+
+def as_facts(concepts: Any, metadata: Any = None) -> Any:
+    """What rules read, in NumPy or JAX: a column per concept and then per metadata test, of 1, 0 or −1."""
+    xp = concepts.__array_namespace__()
+    facts = 2 * (concepts > 0.5).astype(xp.int8) + (concepts <= 0.5).astype(xp.int8) - xp.int8(1)
+    return facts if metadata is None else xp.concatenate([facts, metadata], -1)
 
 
 class Rules(NamedTuple):
@@ -29,6 +37,11 @@ class Rules(NamedTuple):
     @property
     def is_empty(self) -> Bool[Array, " slices"]:
         return (self.label < 0) & (self.concept < 0).all(-1)
+
+    def matches(self, facts: Int[Array, "*rows facts"], labels: Any) -> Bool[Array, "*rows slices"]:
+        """Which rules each row meets, in NumPy or JAX; see `as_facts`. Every row meets an empty rule."""
+        has_facts = ((facts[..., self.concept] == self.value) | (self.concept < 0)).all(-1)
+        return has_facts & ((self.label == labels[..., None]) | (self.label < 0))
 
     def judge(
         self, concepts: Float[Array, " concepts"], label: Int[Array, ""]

@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from cbslice_jax.core.blocks import rows_per_block, sum_blocks, take
 from cbslice_jax.core.config import Config
-from cbslice_jax.core.em import moments
-from cbslice_jax.core.losses import Losses
-from cbslice_jax.core.mixture import Mixture
-from cbslice_jax.core.numerics import IMPOSSIBLE, ratio
+from cbslice_jax.core.form.em import moments
+from cbslice_jax.core.form.loss import Losses
+from cbslice_jax.core.form.mixture import Mixture
+from cbslice_jax.core.form.optimise import Examples, Parameters, train
+from cbslice_jax.core.form.warm_start import assigning_model, warm_start
 from cbslice_jax.core.rows import Rows, Sample
-from cbslice_jax.core.seeds import Seeds
-from cbslice_jax.core.selection import Selection
-from cbslice_jax.core.sharding import Devices
+from cbslice_jax.core.rules.seeds import Seeds
+from cbslice_jax.core.select import Selection
 from cbslice_jax.core.slicer import Slicer, annotation_states, expected_logits, narrow
-from cbslice_jax.core.training import Examples, Parameters, train
-from cbslice_jax.core.warm_start import assigning_model, warm_start
+from cbslice_jax.core.support.blocks import rows_per_block, sum_blocks, take
+from cbslice_jax.core.support.numerics import IMPOSSIBLE, ratio
+from cbslice_jax.core.support.sharding import Devices
 
 MIN_SCALE = 1e-2
 

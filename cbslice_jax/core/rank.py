@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.special import entr
 from jaxtyping import Array, Float, Int
 
-from cbslice_jax.core.numerics import as_float, full_precision, ratio
+from cbslice_jax.core.support.numerics import as_float, full_precision, ratio
 
 
 class Coherence(NamedTuple):

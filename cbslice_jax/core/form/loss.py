@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
-from cbslice_jax.core.mixture import Mixture
-from cbslice_jax.core.numerics import as_float, full_precision, ratio
+from cbslice_jax.core.form.mixture import Mixture
+from cbslice_jax.core.support.numerics import as_float, full_precision, ratio
 
 CATEGORICAL = ("label", "prediction")
 

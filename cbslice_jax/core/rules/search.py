@@ -13,10 +13,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from cbslice_jax.core.blocks import rows_per_block, sum_blocks, take
 from cbslice_jax.core.rows import Rows, positions
-from cbslice_jax.core.rules import MAX_CONDITIONS, Rules
-from cbslice_jax.core.sharding import Devices
+from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
+from cbslice_jax.core.support.blocks import rows_per_block, sum_blocks, take
+from cbslice_jax.core.support.sharding import Devices
 
 EVERY_ROW = np.uint32(2**32 - 1)
 BREVITY = 0.1

@@ -11,13 +11,13 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from cbslice_jax.auditing.assigning import Model
 from cbslice_jax.auditing.dataset import align, check_dataset, check_index_is_meant, check_training_concepts
-from cbslice_jax.auditing.findings import gather_findings
+from cbslice_jax.auditing.findings import facts_of, gather_findings
 from cbslice_jax.auditing.padded import discover_padded
 from cbslice_jax.auditing.progress import Progress
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.heads import BaseHead, Inputs
 from cbslice_jax.core.screening import Status
-from cbslice_jax.io.saved import Contents, Outcome
+from cbslice_jax.io.saved import Contents, Known, Outcome
 from cbslice_jax.report.error_map import map_errors
 from cbslice_jax.report.examples import check_sources, typical_examples
 from cbslice_jax.report.report import Report
@@ -124,4 +124,8 @@ def audit(
     error_ids = None if sources.ids is None else list(map(str, sources.ids[data.is_error]))
     own_head = data.head if data.stand_in is None and data.context is None else None
     model = Model(slices.slicer, own_head, data.concept_names, data.classes, data.bounds)
-    return Report(Contents(findings, exhibits, outcome, error_ids, model))
+    return Report(
+        Contents(
+            findings, exhibits, outcome, error_ids, model, Known(facts_of(data), data.subjects, sources.ids)
+        )
+    )

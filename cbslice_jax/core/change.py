@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from cbslice_jax.core.blocks import map_rows, rows_per_block
 from cbslice_jax.core.divergence import LOG_FLOOR, expected_change, kl_in_parts
+from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.heads import BaseHead
-from cbslice_jax.core.mixture import Mixture
-from cbslice_jax.core.numerics import ON, finite, full_precision
-from cbslice_jax.core.shapes import check_context, check_logits, one_row
-from cbslice_jax.core.sharding import per_device
+from cbslice_jax.core.support.blocks import map_rows, rows_per_block
+from cbslice_jax.core.support.numerics import ON, finite, full_precision
+from cbslice_jax.core.support.shapes import check_context, check_logits, one_row
+from cbslice_jax.core.support.sharding import per_device
 
 MAX_UNROLLED = 32
 """Writing out the sums over this many slices makes one kernel, which runs faster and compiles slower."""

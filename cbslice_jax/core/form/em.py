@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from cbslice_jax.core.blocks import rows_per_block, sum_blocks
-from cbslice_jax.core.mixture import Mixture
-from cbslice_jax.core.numerics import IMPOSSIBLE, as_float, full_precision, ratio
-from cbslice_jax.core.shapes import check_logits
+from cbslice_jax.core.form.mixture import Mixture
+from cbslice_jax.core.support.blocks import rows_per_block, sum_blocks
+from cbslice_jax.core.support.numerics import IMPOSSIBLE, as_float, full_precision, ratio
+from cbslice_jax.core.support.shapes import check_logits
 
 
 def moments(logits: Float[Array, "rows concepts"]) -> Float[Array, "rows moments"]:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax, nn
 from jaxtyping import Array, Bool, Float, Int
 
-from cbslice_jax.core.numerics import full_precision, ratio
+from cbslice_jax.core.support.numerics import full_precision, ratio
 
 NEGLIGIBLE_ECSA = 0.05
 """Interventions this weak move next to no member out of a slice."""

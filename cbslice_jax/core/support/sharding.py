@@ -9,7 +9,7 @@ from jax import lax
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
-from cbslice_jax.core.blocks import num_rows
+from cbslice_jax.core.support.blocks import num_rows
 
 T = TypeVar("T")
 U = TypeVar("U")

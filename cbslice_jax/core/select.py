@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from cbslice_jax.core.blocks import rows_per_block, sum_blocks
 from cbslice_jax.core.config import Config
 from cbslice_jax.core.heads import BaseHead
-from cbslice_jax.core.numerics import finite, ratio
 from cbslice_jax.core.rows import Sample
+from cbslice_jax.core.support.blocks import rows_per_block, sum_blocks
+from cbslice_jax.core.support.numerics import finite, ratio
 
 
 class Selection(NamedTuple):

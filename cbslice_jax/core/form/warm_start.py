@@ -5,13 +5,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from cbslice_jax.core.blocks import take
 from cbslice_jax.core.config import Config
-from cbslice_jax.core.em import Model, moments
-from cbslice_jax.core.mixture import Mixture
-from cbslice_jax.core.numerics import IMPOSSIBLE
+from cbslice_jax.core.form.em import Model, moments
+from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.rows import Sample, positions
-from cbslice_jax.core.seeds import Seeds
+from cbslice_jax.core.rules.seeds import Seeds
+from cbslice_jax.core.support.blocks import take
+from cbslice_jax.core.support.numerics import IMPOSSIBLE
 
 MODEL = Model(logit_weight=0.7, prior_rows=2.0, prior_variance=0.5, min_variance=0.02)
 """For standardised logits."""

@@ -11,8 +11,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from cbslice_jax.core.rows import Rows, Sample, spread_over
-from cbslice_jax.core.rule_search import EVERY_ROW, Candidate, Conditions, conditions_met
-from cbslice_jax.core.rules import MAX_CONDITIONS, Rules
+from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
+from cbslice_jax.core.rules.search import EVERY_ROW, Candidate, Conditions, conditions_met
 
 STARTS = 32
 SHARPNESS = 2.0

@@ -12,12 +12,12 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from cbslice_jax.core.blocks import take
 from cbslice_jax.core.config import Config
-from cbslice_jax.core.losses import CATEGORICAL, AuxiliaryHead, Losses, loss
-from cbslice_jax.core.mixture import Mixture
-from cbslice_jax.core.numerics import IMPOSSIBLE
+from cbslice_jax.core.form.loss import CATEGORICAL, AuxiliaryHead, Losses, loss
+from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.rows import Rows
+from cbslice_jax.core.support.blocks import take
+from cbslice_jax.core.support.numerics import IMPOSSIBLE
 
 FLOOR = 1e-4
 """The published floor of variances and mixture weights."""

@@ -1,0 +1,75 @@
+"""`cbslice discover` and `cbslice assign`."""
+
+import argparse
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cbslice_jax.auditing.values import check_column
+from cbslice_jax.auditor import MAX_SLICES, audit
+from cbslice_jax.cli.options import add_command, add_input_options, add_seed, key_of, read_input, whole_number
+from cbslice_jax.core.config import Config
+from cbslice_jax.io.assignments import assignments_csv, replaceable_csv
+from cbslice_jax.io.folder import replace_file, replaceable, resolve
+from cbslice_jax.io.inputs import read_rows
+from cbslice_jax.io.text import count, printable
+from cbslice_jax.report import load
+from cbslice_jax.report.page import page_template
+
+
+def add_commands(commands: Any) -> None:
+    discover, assign = add_command(commands, "discover", _discover), add_command(commands, "assign", _assign)
+    discover.add_argument("input", type=Path, metavar="INPUT", help="an .npz, CSV, TSV or Parquet file")
+    discover.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="new, empty or an earlier report"
+    )
+    add_input_options(discover)
+    discover.add_argument(
+        "--slices", type=whole_number(1, MAX_SLICES), metavar="N", help="default: automatic"
+    )
+    discover.add_argument("--paper", action="store_true", help="use the published procedure and settings")
+    add_seed(discover)
+
+    assign.add_argument("folder", type=Path, metavar="DIR", help="the output of discover")
+    assign.add_argument(
+        "input", type=Path, metavar="INPUT", help="new rows; annotations and labels are optional"
+    )
+    assign.add_argument("--out", type=Path, required=True, metavar="FILE.csv", help="gets one line per row")
+
+
+def _discover(options: argparse.Namespace) -> None:
+    """Find, explain and test the error slices in a model's validation outputs."""
+    replaceable(options.out)
+    arguments = read_input(options.input, options)
+    changes = {} if options.slices is None else {"num_slices": options.slices}
+    config = Config.paper(**changes) if options.paper else Config(**changes)
+    with ThreadPoolExecutor(1) as background:
+        # What saving needs is loaded while XLA compiles.
+        background.submit(page_template)
+        report = audit(key_of(options.seed), config=config, **arguments)
+    report.save(options.out)
+    print(report)
+    print(f"\nFull report: {printable(str(options.out / 'report.html'))}", file=sys.stderr)
+
+
+def _assign(options: argparse.Namespace) -> None:
+    """Put new rows into the slices of an earlier run."""
+    if resolve(options.folder) in resolve(options.out).parents:
+        raise ValueError(f"{options.out} is inside the saved report: write it somewhere else.")
+    replaceable_csv(options.out)
+    report, arrays = load(options.folder), read_rows(options.input)
+    known = {
+        key: arrays.get(key) for key in ("concepts", "labels", "predictions", "concept_names", "class_names")
+    }
+    assignment, confidence = report.assign(arrays["concept_logits"], **known)
+    rows = len(assignment)
+    ids = check_column(arrays["ids"], "ids", rows).tolist() if "ids" in arrays else None
+    replace_file(replaceable_csv(options.out), assignments_csv(np.arange(rows), assignment, confidence, ids))
+    slices = report.to_dict()["slices"]
+    for found, size in zip(slices, np.bincount(assignment + 1, minlength=len(slices) + 1)[1:], strict=True):
+        if size:
+            print(f"Slice {found['rank']}: {count(size, 'row')} ({printable(found['rule'])})")
+    print(f"No slice: {count((assignment < 0).sum(), 'row')}")

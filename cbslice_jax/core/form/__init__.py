@@ -1,0 +1,1 @@
+"""Step 2: the mixture, its loss, and the ways to fit it."""

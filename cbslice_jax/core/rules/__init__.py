@@ -1,0 +1,1 @@
+"""Rules over annotations, metadata and label, and the search for them."""

@@ -1,0 +1,1 @@
+"""Private helpers: blocks of rows, devices, shapes, numerics and Flax callables."""
