@@ -3,39 +3,63 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from cbslice_jax import steps
 from cbslice_jax.core.change import class_logits, ecsa, ectp
-from cbslice_jax.core.config import Config
+from cbslice_jax.core.config import Config, Recipe
+from cbslice_jax.core.data import Status
 from cbslice_jax.core.discover import discover
 from cbslice_jax.core.explain import Keywords, keywords, membership
 from cbslice_jax.core.form.em import em
 from cbslice_jax.core.form.loss import AuxiliaryHead, Losses, loss
 from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.heads import Head, LinearHead, MLPHead
+from cbslice_jax.core.kinds import Kinds
 from cbslice_jax.core.metrics import f1_at_k, matched_group_frequency, precision_at_k
 from cbslice_jax.core.rank import informativeness
+from cbslice_jax.core.refit import refit_head
 from cbslice_jax.core.rules.rules import Rules
-from cbslice_jax.core.screening import Status
 from cbslice_jax.core.select import top_concepts
 from cbslice_jax.core.slicer import Slicer, assign
 from cbslice_jax.core.slices import Slices
+from cbslice_jax.core.track import Counts, track
 from cbslice_jax.distributed import shard_rows
 
 if TYPE_CHECKING:
+    from cbslice_jax.auditing.measures import measures
     from cbslice_jax.auditor import audit
+    from cbslice_jax.fixing import Repair, compare, repair
     from cbslice_jax.models.encoding import encode
     from cbslice_jax.report import Report, load
+    from cbslice_jax.report.comparison import Comparison
 
-_ON_FIRST_USE = {"Report": "report", "audit": "auditor", "load": "report", "encode": "models.encoding"}
+__version__ = "0.2.0"
+
+_ON_FIRST_USE = {
+    "Comparison": "report.comparison",
+    "Repair": "fixing",
+    "compare": "fixing",
+    "measures": "auditing.measures",
+    "repair": "fixing",
+    "Report": "report",
+    "audit": "auditor",
+    "load": "report",
+    "encode": "models.encoding",
+}
 
 __all__ = [
     "AuxiliaryHead",
+    "Comparison",
     "Config",
+    "Counts",
     "Head",
     "Keywords",
+    "Kinds",
     "LinearHead",
     "Losses",
     "MLPHead",
     "Mixture",
+    "Recipe",
+    "Repair",
     "Report",
     "Rules",
     "Slicer",
@@ -44,6 +68,7 @@ __all__ = [
     "assign",
     "audit",
     "class_logits",
+    "compare",
     "discover",
     "ecsa",
     "ectp",
@@ -55,10 +80,15 @@ __all__ = [
     "load",
     "loss",
     "matched_group_frequency",
+    "measures",
     "membership",
     "precision_at_k",
+    "refit_head",
+    "repair",
     "shard_rows",
+    "steps",
     "top_concepts",
+    "track",
 ]
 
 

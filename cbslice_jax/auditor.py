@@ -1,28 +1,56 @@
 """The host-side call that takes a model's outputs to a report."""
 
 import dataclasses
+import inspect
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optax
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import Int, PRNGKeyArray, PyTree
 
-from cbslice_jax.auditing.assigning import Model
-from cbslice_jax.auditing.dataset import align, check_dataset, check_index_is_meant, check_training_concepts
-from cbslice_jax.auditing.findings import facts_of, gather_findings
+from cbslice_jax.auditing.assigning import Assigner
+from cbslice_jax.auditing.dataset import (
+    Dataset,
+    align,
+    check_dataset,
+    check_index_is_meant,
+    check_training_concepts,
+)
+from cbslice_jax.auditing.findings import Findings, gather_findings
+from cbslice_jax.auditing.judging import judge
+from cbslice_jax.auditing.measures import measure
+from cbslice_jax.auditing.metadata import check_metadata, choose_tests, run_tests
+from cbslice_jax.auditing.outcome import Known, Outcome
 from cbslice_jax.auditing.padded import discover_padded
 from cbslice_jax.auditing.progress import Progress
-from cbslice_jax.core.config import Config
+from cbslice_jax.auditing.sources import Sources, check_sources
+from cbslice_jax.auditing.values import check_column
+from cbslice_jax.core.config import Config, Recipe, as_recipe
+from cbslice_jax.core.data import Status
+from cbslice_jax.core.form.default import FormFromBehaviour
 from cbslice_jax.core.heads import BaseHead, Inputs
-from cbslice_jax.core.screening import Status
-from cbslice_jax.io.saved import Contents, Known, Outcome
+from cbslice_jax.core.rank import rank_by_gain
+from cbslice_jax.core.slices import Slices
+from cbslice_jax.io.saved import Contents
 from cbslice_jax.report.error_map import map_errors
-from cbslice_jax.report.examples import check_sources, typical_examples
+from cbslice_jax.report.examples import typical_examples
 from cbslice_jax.report.report import Report
 
 MAX_SLICES = 1000
+PER_ROW = (
+    "concept_logits",
+    "concepts",
+    "labels",
+    "predictions",
+    "ids",
+    "subjects",
+    "assignment",
+    "images",
+    "texts",
+    "context",
+)
 
 
 def audit(
@@ -37,12 +65,15 @@ def audit(
     class_names: Any = None,
     ids: Any = None,
     subjects: Any = None,
+    metadata: Any = None,
+    concept_groups: Any = None,
+    assignment: Any = None,
     images: Any = None,
     texts: Any = None,
     image_folder: str | os.PathLike[str] = ".",
     training_concepts: Any = None,
     context: PyTree = None,
-    config: Config = Config(),  # noqa: B008
+    config: Config | Recipe = Config(),  # noqa: B008
     optimizer: optax.GradientTransformation | None = None,
     stand_in_inputs: Inputs | None = None,
     progress: bool | None = None,
@@ -61,71 +92,138 @@ def audit(
       predictions: the model's predicted classes, which must agree with the head.
       concept_names, class_names: in the order of the logits and of the head's outputs.
       ids, images, texts: one per row, to show examples. Images are paths or uint8 arrays.
+        Plain measures of them, such as sharpness and length, join the metadata.
       subjects: the patient, video or original that each row belongs to. One subject's rows are not
         independent evidence; nor are copies of a row, or, by default, rows that share an id.
+      metadata: a dict of columns, or a DataFrame, of categories, numbers or dates that rules may use.
+      concept_groups: as for a head, where there is none to carry them.
+      assignment: a slice number for each row, or −1, from `discover` or any other clustering. These slices
+        are then explained, tested and ranked; each has its number as `given`.
       image_folder: where relative image paths start.
       training_concepts: the training set's annotations, to tell how rare a combination was there.
       context, config, optimizer: as for `discover`.
-      stand_in_inputs: what the missing head consumes; by default, whatever fits best.
+      stand_in_inputs: what the missing head consumes; by default, whatever fits best. Give
+        "scores" for outputs on any scale.
       progress: whether to report stages on stderr; by default, only for large inputs.
 
     Raises:
       ValueError: for bad input, naming the argument, the first bad row and the cure.
     """
-    announce = Progress(concept_logits, progress)
-    announce("Checking the input" + " and fitting a stand-in head" * (head is None))
-    given = align(
-        head,
-        concept_names,
-        training_concepts,
-        concept_logits=concept_logits,
-        concepts=concepts,
-        labels=labels,
-        predictions=predictions,
-        ids=ids,
-        subjects=subjects,
-        images=images,
-        texts=texts,
-        context=context,
+    return audit_data(**locals())[0]
+
+
+def audit_data(*arguments: Any, **keywords: Any) -> tuple[Report, Dataset]:
+    """`audit`, which also returns the checked rows."""
+    (bound := inspect.signature(audit).bind(*arguments, **keywords)).apply_defaults()
+    given, announce = (
+        bound.arguments,
+        Progress(bound.arguments["concept_logits"], bound.arguments["progress"]),
+    )
+    announce("Checking the input" + " and fitting a stand-in head" * (given["head"] is None))
+    data, sources, given = _check(given)
+    numbers, slice_of = _check_assignment(given["assignment"], data)
+
+    announce(f"Finding slices among {data.is_error.sum():,} errors")
+    slices, config = _discover(given["key"], data, given["config"], given["optimizer"], slice_of)
+
+    announce("Testing causes and rules")
+    recipe = as_recipe(config)
+    is_automatic = slice_of is None and isinstance(recipe.form, FormFromBehaviour) and not recipe.form.fewest
+    judgements = judge(data, slices, drop_scattered=is_automatic, confirmed_first=recipe.rank is rank_by_gain)
+    findings: Findings = gather_findings(data, slices, judgements, given["training_concepts"]) | {
+        "settings": _settings(config)
+    }
+    ranks = np.full(len(data.labels), -1, np.int32)
+    for found, described in zip(judgements, findings["slices"], strict=True):
+        ranks[found.members] = described["rank"]
+        if slice_of is not None:
+            described["given"] = int(numbers[slice_of[found.members[0]]])
+
+    outcome = Outcome(ranks, np.where(ranks >= 0, slices.confidence, 0), data.labels, data.predictions)
+    exhibits = {
+        "examples": typical_examples(data, sources, judgements, outcome.confidence),
+        "map": map_errors(data, ranks),
+    }
+    ids = None if sources.ids is None else sources.ids.astype(np.dtypes.StringDType())
+    order = np.array([*dict.fromkeys([found.index for found in judgements] + list(range(len(slices.size))))])
+    slicer = slices.slicer.reordered(order, np.arange(len(order)) < len(judgements))
+    own_head = data.head if data.stand_in is None and data.context is None else None
+    model = Assigner(slicer, own_head, data.concept_names, data.classes, data.bounds, data.tests)
+    error_ids = None if ids is None else ids[data.is_error].tolist()
+    return Report(
+        Contents(findings, exhibits, outcome, error_ids, model, Known(data.facts, data.subjects, ids))
+    ), data
+
+
+def _check(arguments: dict[str, Any]) -> tuple[Dataset, Sources, dict[str, Any]]:
+    """The rows, what shows them to a person, and `audit`'s arguments in the order of the logits."""
+    per_row = {name: arguments[name] for name in PER_ROW}
+    given = arguments | align(
+        *(arguments[name] for name in ("head", "concept_names", "training_concepts")), **per_row
     )
     data = check_dataset(
         *(given[name] for name in ("head", "concept_logits", "concepts", "labels")),
-        **{name: given[name] for name in ("predictions", "concept_names", "context")},
-        class_names=class_names,
-        subjects=given["ids" if subjects is None else "subjects"],
-        stand_in_inputs=stand_in_inputs,
+        **{
+            name: given[name]
+            for name in (
+                "predictions",
+                "concept_names",
+                "class_names",
+                "context",
+                "stand_in_inputs",
+                "concept_groups",
+            )
+        },
+        subjects=given["ids" if given["subjects"] is None else "subjects"],
     )
-    check_index_is_meant(data, labels, given["labels"])
-    sources = check_sources(
-        given["ids"], given["texts"], given["images"], Path(image_folder), len(data.labels)
+    check_index_is_meant(data, arguments["labels"], given["labels"])
+    rows, width = data.logits.shape
+    sources = check_sources(given["ids"], given["texts"], given["images"], Path(given["image_folder"]), rows)
+    columns = measure(sources) | check_metadata(given["metadata"], given["concept_logits"], rows)
+    if tests := choose_tests(columns):
+        data = data._replace(tests=tests, facts=np.hstack([data.facts, run_tests(tests, columns, rows)]))
+    return (
+        data,
+        sources,
+        given | {"training_concepts": check_training_concepts(given["training_concepts"], width)},
     )
-    training_concepts = check_training_concepts(given["training_concepts"], len(data.concept_names))
-    errors = int(data.is_error.sum())
 
-    announce(f"Finding slices among {errors:,} errors")
+
+def _check_assignment(assignment: Any, data: Dataset) -> tuple[np.ndarray, Int[np.ndarray, " n"] | None]:
+    """The numbers of the slices that hold errors, and each error's place among them."""
+    if assignment is None:
+        return np.empty(0), None
+    column = check_column(assignment, "assignment", len(data.labels))
+    if column.dtype.kind not in "iuf" or ((column % 1 != 0) | (column < -1)).any():
+        raise ValueError("assignment must hold a slice number from 0 for each row, or −1 for none.")
+    is_member = data.is_error & (column >= 0)
+    if len(numbers := np.unique(column[is_member])) > MAX_SLICES:
+        raise ValueError(f"assignment has {len(numbers):,} slices, and the limit is {MAX_SLICES:,}.")
+    return numbers, np.where(is_member, np.searchsorted(numbers, column), -1).astype(np.int32)
+
+
+def _discover(
+    key: PRNGKeyArray,
+    data: Dataset,
+    config: Config | Recipe,
+    optimizer: optax.GradientTransformation | None,
+    given: Int[np.ndarray, " n"] | None,
+) -> tuple[Slices, Config | Recipe]:
+    """The slices, and the settings with as much room as they needed."""
+    fitted = config
     # Slices beyond the number of errors would stay empty, and still cost memory.
-    fillable = max(errors, config.max_slices)
-    fitted = dataclasses.replace(config, num_slices=fillable) if config.slice_capacity > fillable else config
-    slices = discover_padded(key, data, fitted, optimizer)
-    while int(slices.status) & Status.FULL and config.num_slices is None and config.max_slices < MAX_SLICES:
-        config = dataclasses.replace(config, max_slices=min(4 * config.max_slices, MAX_SLICES))
-        announce(f"Making room for {config.max_slices} slices")
-        slices = discover_padded(key, data, config, optimizer)
+    if isinstance(config, Config) and config.slice_capacity > (
+        most := max(int(data.is_error.sum()), config.max_slices)
+    ):
+        fitted = dataclasses.replace(config, num_slices=most)
+    slices = discover_padded(key, data, as_recipe(fitted, optimizer), given)
+    if int(slices.status) & Status.FULL and isinstance(config, Config) and config.max_slices < MAX_SLICES:
+        roomier = dataclasses.replace(config, max_slices=min(4 * config.max_slices, MAX_SLICES))
+        return _discover(key, data, roomier, optimizer, given)
+    return slices, config
 
-    announce("Testing causes and rules")
-    findings = gather_findings(data, slices, config, training_concepts)
-    outcome = Outcome(
-        np.asarray(slices.assignment), np.asarray(slices.confidence), data.labels, data.predictions
-    )
-    exhibits = {
-        "examples": typical_examples(data, sources, outcome.assignment, outcome.confidence),
-        "map": map_errors(data, outcome.assignment),
-    }
-    error_ids = None if sources.ids is None else list(map(str, sources.ids[data.is_error]))
-    own_head = data.head if data.stand_in is None and data.context is None else None
-    model = Model(slices.slicer, own_head, data.concept_names, data.classes, data.bounds)
-    return Report(
-        Contents(
-            findings, exhibits, outcome, error_ids, model, Known(facts_of(data), data.subjects, sources.ids)
-        )
-    )
+
+def _settings(config: Config | Recipe) -> Findings:
+    if isinstance(config, Config):
+        return dataclasses.asdict(config) | {"auxiliary": list(config.auxiliary)}
+    return {name: getattr(step, "__name__", type(step).__name__) for name, step in config._asdict().items()}

@@ -6,8 +6,8 @@ from typing import get_args
 import numpy as np
 from jaxtyping import Bool, Float, Int, PyTree
 
-from cbslice_jax.auditing.forward import class_scores, head_values, linear_parameters, spread, take_rows
-from cbslice_jax.core.heads import BaseHead, Inputs, LinearHead
+from cbslice_jax.auditing.forward import class_scores, spread, take_rows
+from cbslice_jax.core.heads import BaseHead, Inputs, LinearHead, two_or_more
 
 # A few roundings in bfloat16, the coarsest type that models run in.
 RELATIVE_ROUNDING = 2.0**-6
@@ -50,12 +50,16 @@ def _near_tie(
     scale = np.abs(scores).max(axis=1, where=np.isfinite(scores), initial=1.0)
     if isinstance(head, LinearHead):
         # Terms that cancel in a score still bring their rounding errors.
-        weight = linear_parameters(head)[0].T
-        terms = head_values(logits, head.inputs) * np.hypot(weight[best], weight[given])
+        weight = two_or_more(np.asarray(head.weight)).T
+        terms = head.consumed(logits) * np.hypot(weight[best], weight[given])
         scale = np.maximum(np.maximum(*np.abs(scores[rows, [best, given]])), np.linalg.norm(terms, axis=1))
     near_tie = scores[rows, best] - scores[rows, given] <= RELATIVE_ROUNDING * scale
     if head.inputs == "hard":
-        near_tie |= np.abs(logits).min(axis=1) <= THRESHOLD_ROUNDING
+        kinds = head.kinds
+        is_close = (
+            kinds.over_group("sum", (logits >= kinds.over_group("max", logits) - THRESHOLD_ROUNDING) * 1) > 1
+        )
+        near_tie |= np.where(kinds.is_grouped, is_close, np.abs(logits) <= THRESHOLD_ROUNDING).any(axis=1)
     return near_tie
 
 
@@ -66,7 +70,7 @@ def _likely_cause(
     computed: Int[np.ndarray, " m"],
     given: Int[np.ndarray, " m"],
 ) -> str:
-    others = [kind for kind in get_args(Inputs) if kind != head.inputs]
+    others = [kind for kind in get_args(Inputs) if kind not in (head.inputs, "scores")]
     candidates = {f"inputs should be {kind!r}, not {head.inputs!r}": _taking(head, kind) for kind in others}
     if isinstance(head, LinearHead) and len(set(np.shape(head.weight))) == 1:
         transposed = dataclasses.replace(head, weight=np.asarray(head.weight).T)
@@ -85,7 +89,8 @@ def _likely_cause(
     if misses[cause] < np.mean(computed != given) / 4:
         return f"Likely cause: the head's {cause}, which reproduces {1 - misses[cause]:.1%} of them."
     return (
-        "Check the head's inputs, its bias, whether its weight is transposed, the order of concepts, "
+        "Check the head's inputs, any exclusive groups, its bias, whether its weight is transposed, "
+        "the order of concepts, "
         "classes and rows, and that dropout was off when the predictions were made."
     )
 

@@ -1,22 +1,26 @@
 """Puts new rows into the slices of an earlier audit."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from cbslice_jax.auditing import values
-from cbslice_jax.auditing.classes import Classes, encode, read_column
+from cbslice_jax.auditing.classes import Classes, class_indices, read_column
 from cbslice_jax.auditing.dataset import check_concepts
 from cbslice_jax.auditing.forward import predict
+from cbslice_jax.auditing.measures import measure
+from cbslice_jax.auditing.metadata import Columns, Test, check_metadata, run_tests
 from cbslice_jax.auditing.padded import assign_padded
+from cbslice_jax.auditing.sources import check_sources
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.slicer import Slicer
 from cbslice_jax.frames import align_columns, align_rows, column_names
 from cbslice_jax.names import concept_order
 
 
-class Model(NamedTuple):
+class Assigner(NamedTuple):
     """What assigning needs. `head` is `None` if it is a stand-in, could not be saved, or needs a context."""
 
     slicer: Slicer
@@ -24,6 +28,7 @@ class Model(NamedTuple):
     concept_names: list[str]
     classes: Classes
     bounds: tuple[float, float]
+    tests: list[Test]
 
 
 class Assignment(NamedTuple):
@@ -34,13 +39,15 @@ class Assignment(NamedTuple):
 
 
 def assign_rows(
-    model: Model,
+    model: Assigner,
     concept_logits: Any,
     concepts: Any,
     labels: Any,
     predictions: Any,
     concept_names: Any,
     class_names: Any,
+    metadata: Any,
+    sources: tuple[Any, Any, Path],
 ) -> Assignment:
     concept_logits, concepts, labels, predictions = align_rows(
         concept_logits=concept_logits, concepts=concepts, labels=labels, predictions=predictions
@@ -55,7 +62,7 @@ def assign_rows(
             "This report does not hold the model's head, so it cannot tell which of these rows are errors. "
             "Give predictions as well as labels."
         )
-    logits = values.check_logits(concept_logits)
+    logits = values.check_logits(concept_logits, are_scores := model.slicer.kinds.are_scores)
     concepts, (rows, width) = check_concepts(concepts, logits.shape), logits.shape
     if concept_names is not None:
         offered = values.check_names(concept_names, "concept_names", width)
@@ -67,7 +74,7 @@ def assign_rows(
             f"concept_logits has shape {logits.shape}, but the slices were found on "
             f"{len(model.concept_names)} concepts: give those, in order or with concept_names."
         )
-    logits = values.bound_logits(logits, model.bounds)[0]
+    logits = values.bound_logits(logits, model.bounds, are_scores)[0]
 
     computed = None if model.head is None else predict(model.head, logits)
     is_new_class = np.zeros(rows, bool)
@@ -76,14 +83,19 @@ def assign_rows(
         if given is not None:
             if class_names is not None:
                 own = Classes(values.check_names(class_names, "class_names"), indexed=True)
-                given = np.array(own.names)[encode(read_column(given, argument, rows), own)]
-            classes[argument] = encode(read_column(given, argument, rows), model.classes, computed)
+                given = np.array(own.names)[class_indices(read_column(given, argument, rows), own)]
+            classes[argument] = class_indices(read_column(given, argument, rows), model.classes, computed)
             is_new_class |= classes[argument] < 0
     if predictions is None and computed is not None:
         classes["predictions"] = computed
 
+    _, texts, images = align_rows(concept_logits=concept_logits, texts=sources[0], images=sources[1]).values()
+    columns: Columns = {}
+    columns |= measure(check_sources(None, texts, images, sources[2], rows)) if model.tests else {}
+    columns |= check_metadata(metadata, concept_logits, rows)
+    table = run_tests(model.tests, columns, rows) if model.tests and columns else None
     assignment, confidence = assign_padded(
-        model.slicer, logits, classes["predictions"], concepts, classes["labels"]
+        model.slicer, logits, classes["predictions"], concepts, classes["labels"], table
     )
     assignment[is_new_class], confidence[is_new_class] = -1, 0
     return Assignment(assignment, confidence)

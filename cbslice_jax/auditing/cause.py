@@ -1,5 +1,6 @@
 """Finds a slice's cause by correcting its members' concepts and running the head again."""
 
+import dataclasses
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 from cbslice_jax.auditing.corrections import Correction, is_right, misread
 from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.auditing.forward import class_scores, spread, take_rows
+from cbslice_jax.auditing.misreading import misreadings
 
 MOST, FEW = 0.6, 0.4
 TESTED_MEMBERS, SEARCHED_MEMBERS = 1000, 200
@@ -60,7 +62,7 @@ def diagnose(data: Dataset, corrections: list[Correction], members: Int[np.ndarr
     rows = members[known.any(axis=1)]
     if 2 * len(rows) < len(members):
         return Diagnosis("few_annotations")
-    has_misread = misread(data.logits[rows], data.concepts[rows]).sum(axis=1) > 0
+    has_misread = misread(data, rows).sum(axis=1) > 0
     concepts_right = float(np.mean(~has_misread))
 
     testable = _testable(data, rows)
@@ -123,11 +125,13 @@ def _blameless(data: Dataset, rows: Int[np.ndarray, " m"], trial: _Trial | None)
         own = np.arange(scores.shape[1]) == labels[:, None]
         return scores[own] - scores.max(axis=1, where=~own, initial=-np.inf)
 
-    best, strength = lead(logits), np.median(np.abs(data.logits[rows]))
+    best, kinds = lead(logits), data.head.kinds
+    if not kinds.are_scores:
+        strength = np.maximum(np.abs(logits), np.median(np.abs(data.logits[rows])))
+        kinds = dataclasses.replace(kinds, off=-strength, on=strength)
     for concept in np.flatnonzero(unknown.any(axis=0)):
-        for sign in (-1, 1):
-            tried = logits.copy()
-            tried[:, concept] = sign * np.maximum(np.abs(logits[:, concept]), strength)
+        for on in (False, True):
+            tried = kinds.switched(logits, concept, on)
             helps = unknown[:, concept] & ((after := lead(tried)) > best)
             logits[helps], best[helps] = tried[helps], after[helps]
     return float(np.mean(best > 0))
@@ -135,18 +139,20 @@ def _blameless(data: Dataset, rows: Int[np.ndarray, " m"], trial: _Trial | None)
 
 def _culprits(data: Dataset, trial: _Trial) -> tuple[tuple[Culprit, ...], float]:
     """Greedily, the few concepts whose correction repairs most, and the share that they repair."""
-    assert data.concepts is not None
-    logits, concepts = data.logits[trial.rows], data.concepts[trial.rows]
-    wrong = misread(logits, concepts)
+    logits, kinds = data.logits[trial.rows], data.head.kinds
     # In probability, so that a concept read wrongly outweighs one that is merely less extreme.
-    shift = np.tanh(trial.corrected / 2) - np.tanh(logits / 2)
-    candidates = [int(each) for each in np.argsort(-np.abs(shift).mean(axis=0), kind="stable")[:CANDIDATES]]
+    shift = kinds.probabilities(trial.corrected) - kinds.probabilities(logits)
+    # A group is corrected as a whole, and named by the value that it most often misses.
+    amounts = np.where(kinds.is_grouped, shift.clip(0), np.abs(shift)).mean(axis=0)
+    amounts[amounts < kinds.over_group("max", amounts)] = -1
+    candidates = [
+        int(each) for each in np.argsort(-amounts, kind="stable")[:CANDIDATES] if amounts[each] >= 0
+    ]
     searched = spread(np.arange(len(logits)), SEARCHED_MEMBERS)
 
     def correcting(chosen: list[int], among: Int[np.ndarray, " m"]) -> Float[np.ndarray, "m k"]:
-        result = logits[among]
-        result[:, chosen] = trial.corrected[among][:, chosen]
-        return result
+        is_chosen = kinds.over_group("max", np.bincount(chosen, minlength=logits.shape[1]) > 0)
+        return np.where(is_chosen, trial.corrected[among], logits[among])
 
     chosen: list[int] = []
     shares = []
@@ -164,6 +170,6 @@ def _culprits(data: Dataset, trial: _Trial) -> tuple[tuple[Culprit, ...], float]
             break
     count = int(np.argmax(shares)) + 1 if max(shares) > 0 else len(chosen)
     too_high = shift.mean(axis=0) < 0
-    share = (wrong & ((logits > 0) == too_high)).mean(axis=0)
+    share = np.where(too_high, *(each.mean(axis=0) for each in misreadings(data, trial.rows)))
     culprits = [Culprit(each, bool(too_high[each]), float(share[each])) for each in chosen]
     return tuple(culprits[:count]), shares[count - 1]

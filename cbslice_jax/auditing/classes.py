@@ -161,7 +161,7 @@ def _order_as_head(
             f"labels and predictions name {len(names)} classes, but the head has {count}. "
             "Check their spelling, and that this is the right head."
         )
-    given = encode(column, Classes(names, indexed=False))
+    given = class_indices(column, Classes(names, indexed=False))
     pairs, votes = np.unique(head_predictions * np.int64(len(names)) + given, return_counts=True)
     output_of: dict[str, int] = {}
     for pair in pairs[np.argsort(-votes, kind="stable")].tolist():
@@ -181,7 +181,7 @@ def _order_as_head(
     return [name_of.get(output, unplaced[0] if unplaced else f"class {output}") for output in range(count)]
 
 
-def encode(
+def class_indices(
     column: ClassColumn, classes: Classes, head_predictions: Int[np.ndarray, " n"] | None = None
 ) -> Int[np.ndarray, " n"]:
     """The class index of each row.

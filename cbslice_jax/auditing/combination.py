@@ -24,7 +24,7 @@ class Combination(NamedTuple):
 
 
 def find_combination(
-    rule: Rule,
+    rule: Rule | None,
     label: int,
     members: Int[np.ndarray, " m"],
     concepts: Int[np.ndarray, "n k"],
@@ -32,7 +32,7 @@ def find_combination(
     training_concepts: Float[np.ndarray, "t k"] | None,
 ) -> Combination | None:
     """The rule's terms, with the rarest concepts that nearly all members have in place of its label."""
-    terms = {fact: holds for fact, holds in rule.terms if fact < concepts.shape[1]}
+    terms = {fact: holds for fact, holds in (rule.terms if rule else ()) if fact < concepts.shape[1]}
     shared = np.flatnonzero((concepts[spread(members, SAMPLED_ROWS)] > 0.5).mean(axis=0) >= SHARED)
     frequency = (concepts[spread(np.arange(len(concepts)), SAMPLED_ROWS)][:, shared] > 0.5).mean(axis=0)
     for concept in shared[np.argsort(frequency, kind="stable")].tolist():

@@ -9,42 +9,39 @@ from jaxtyping import Bool, Int
 from cbslice_jax.auditing.rules import Rule
 
 SIGNIFICANCE = 0.05
-# A rule that misses most of a slice says nothing about that slice, however often it fails.
-MIN_COVERAGE = 0.5
 Z_95 = 1.959964
 
 
+class Sizes(NamedTuple):
+    """How many concepts, metadata tests and classes rules can choose from."""
+
+    concepts: int
+    tests: int
+    classes: int
+
+
 class Confirmation(NamedTuple):
+    matches: Bool[np.ndarray, " n"]
     rows: int
     errors: int
-    coverage: float
-    error_rate: float
     interval: tuple[float, float]
     p_value: float
-    confirmed: bool
 
 
 def confirm(
     rule: Rule,
-    members: Int[np.ndarray, " m"],
     facts: Int[np.ndarray, "n facts"],
     labels: Int[np.ndarray, " n"],
     is_error: Bool[np.ndarray, " n"],
-    classes: int,
     subjects: Int[np.ndarray, " n"],
+    sizes: Sizes,
 ) -> Confirmation:
     matches = rule.matches(facts, labels)
-    rows, errors = int(matches.sum()), int(is_error[matches].sum())
-    log_p = log_fisher(matches, is_error, subjects)
-    log_p += log_correction(rule, facts.shape[1], classes)
-    p_value, coverage = math.exp(min(log_p, 0.0)), float(matches[members].mean())
-    # A broad rule may owe its excess to other slices' errors, so it must also stand out without them.
-    own = int(matches[members].sum())
-    stands_out = own > is_error.mean() * (own + rows - errors)
-    confirmed = bool(p_value <= SIGNIFICANCE and coverage >= MIN_COVERAGE and stands_out)
-    share = len(np.unique(subjects[matches])) / max(rows, 1)
-    interval = wilson_interval(share * errors, share * rows)
-    return Confirmation(rows, errors, coverage, errors / max(rows, 1), interval, p_value, confirmed)
+    rows, errors = int(np.count_nonzero(matches)), int(np.count_nonzero(is_error & matches))
+    log_p = log_fisher(matches, is_error, subjects) + log_correction(rule, sizes)
+    share = np.count_nonzero(np.bincount(subjects[matches])) / max(rows, 1)
+    interval = wilson_interval(float(share * errors), float(share * rows))
+    return Confirmation(matches, rows, errors, interval, math.exp(min(log_p, 0.0)))
 
 
 def log_fisher(
@@ -55,24 +52,26 @@ def log_fisher(
     On each side, a subject counts once, and fails by the share of its rows there that do.
     """
     log_p = log_hypergeometric_tail(is_error[inside].sum(), inside.sum(), is_error.sum(), len(inside))
-    if subjects.max() + 1 == len(subjects):
+    if np.bincount(subjects).max() == 1:
         return log_p
-    rows, errors = (np.bincount(2 * subjects + inside, w, 2 * len(subjects)) for w in (None, is_error))
+    rows, errors = (np.bincount(2 * subjects + inside, w, 2 * subjects.max() + 2) for w in (None, is_error))
     counted, failed = (rows > 0).reshape(-1, 2).sum(0), (errors / rows.clip(1)).reshape(-1, 2).sum(0)
     failed = math.ceil(failed[0] - 1e-9), math.floor(failed[1] + 1e-9)
     return max(log_p, log_hypergeometric_tail(failed[1], counted[1], sum(failed), counted.sum()))
 
 
-def log_correction(rule: Rule, concepts: int, classes: int) -> float:
+def log_correction(rule: Rule, sizes: Sizes) -> float:
     """Log of the rule's weighted Bonferroni factor.
 
     Its inverse sums to at most 1 over every rule that could be written: a half for rules with a label
     and a half for those without, of which 1 / ((t + 1)(t + 2)) is shared by the rules with t terms.
-    So the correction holds however the rule was chosen, and for any number of slices.
+    Where there is metadata, 1 / 2^(m + 1) of that goes to those with m metadata terms. So the correction
+    holds however the rule was chosen, and for any number of slices.
     """
-    terms = len(rule.terms)
-    alike = math.comb(concepts, min(terms, concepts)) * 2**terms * (1 if rule.label is None else classes)
-    return math.log(2 * (terms + 1) * (terms + 2) * alike)
+    terms, tests = len(rule.terms), sum(fact >= sizes.concepts for fact, _ in rule.terms)
+    alike = math.comb(sizes.concepts, min(terms - tests, sizes.concepts)) * 2**terms
+    alike *= math.comb(sizes.tests, min(tests, sizes.tests)) * 2 ** (tests + 1) if sizes.tests else 1
+    return math.log(2 * (terms + 1) * (terms + 2) * alike * (1 if rule.label is None else sizes.classes))
 
 
 def log_hypergeometric_tail(errors: int, rows: int, all_errors: int, all_rows: int) -> float:

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.auditing.forward import predict, spread, take_rows
-from cbslice_jax.core.support.numerics import ON
+from cbslice_jax.auditing.misreading import misreadings
 
 MOST_BROKEN = 0.1
 REFERENCE_ROWS = 8192
@@ -35,10 +35,9 @@ class Correction(NamedTuple):
     trusted: bool
 
 
-def misread(
-    logits: Float[np.ndarray, "*shape"], concepts: Float[np.ndarray, "*shape"]
-) -> Bool[np.ndarray, "*shape"]:
-    return np.where(logits > 0, concepts <= 0.5, concepts > 0.5)
+def misread(data: Dataset, rows: Int[np.ndarray, "*rows"]) -> Bool[np.ndarray, "*rows k"]:
+    """The concepts that are read wrongly, with the rest of their groups."""
+    return data.head.kinds.over_group("max", np.logical_or(*misreadings(data, rows)))
 
 
 def is_right(
@@ -54,21 +53,23 @@ def _median(values: Float[np.ndarray, "*shape"], use: Bool[np.ndarray, "*shape"]
     return np.take_along_axis(np.sort(np.where(use, values, np.inf), axis=0), middle, axis=0)[0]
 
 
-def _typical_logits(
-    logits: Float[np.ndarray, "n k"], concepts: Float[np.ndarray, "n k"]
-) -> tuple[Float[np.ndarray, " k"], Float[np.ndarray, " k"]]:
+def _typical_logits(data: Dataset, rows: Int[np.ndarray, " m"]) -> list[Float[np.ndarray, " k"]]:
     """Each concept's median logit when it is rightly read as absent, and as present."""
-    absent = _median(logits, (logits <= 0) & (concepts <= 0.5))
-    present = _median(logits, (logits > 0) & (concepts > 0.5))
-    return np.where(np.isfinite(absent), absent, -ON), np.where(np.isfinite(present), present, ON)
+    logits, kinds = data.logits[rows], data.head.kinds
+    facts, is_right = data.facts[rows, : logits.shape[1]], ~misread(data, rows)
+    medians = (_median(logits, is_right & (facts == value)) for value in (0, 1))
+    return [
+        np.where(np.isfinite(m), m, extreme).astype(np.float32)
+        for m, extreme in zip(medians, (kinds.off, kinds.on), strict=True)
+    ]
 
 
 class _Peers:
     """Rows grouped by their annotations. Errors are peers too, or every slice would look repairable."""
 
-    def __init__(self, logits: Float[np.ndarray, "n k"], concepts: Float[np.ndarray, "n k"]) -> None:
-        self.logits, self.concepts = logits, concepts
-        bits = np.hstack([np.packbits(concepts > 0.5, axis=1), np.packbits(concepts <= 0.5, axis=1)])
+    def __init__(self, data: Dataset) -> None:
+        self.data, self.logits, self.facts = data, data.logits, data.facts[:, : data.logits.shape[1]]
+        bits = np.hstack([np.packbits(self.facts == value, axis=1) for value in (0, 1)])
         patterns = np.ascontiguousarray(bits).view(f"V{bits.shape[1]}")[:, 0]
         _, self.group, self.sizes = np.unique(patterns, return_inverse=True, return_counts=True)
         self.order, self.starts = np.argsort(self.group, kind="stable"), np.cumsum(self.sizes) - self.sizes
@@ -79,10 +80,10 @@ class _Peers:
         for block in np.array_split(np.flatnonzero(self.sizes[groups] >= MIN_PEERS), 1 + len(groups) // 256):
             steps = np.arange(PEERS)[:, None] * self.sizes[groups[block]] // PEERS
             peers = self.order[self.starts[groups[block]] + steps]
-            right = ~misread(self.logits[peers], self.concepts[peers])
+            right = ~misread(self.data, peers)
             medians[block] = np.where(right.mean(axis=0) >= 0.25, _median(self.logits[peers], right), np.inf)
         applies = np.isfinite(medians.max(axis=1))[place]
-        replace = applies[:, None] & ~np.isnan(self.concepts[rows])
+        replace = applies[:, None] & (self.facts[rows] >= 0)
         return np.where(replace, medians[place], self.logits[rows]), applies
 
 
@@ -92,7 +93,7 @@ def find_corrections(data: Dataset) -> list[Correction]:
     if concepts is None or (data.stand_in is not None and not data.stand_in.trusted):
         return []
     reference = spread(np.arange(len(logits)), REFERENCE_ROWS)
-    absent, present = _typical_logits(logits[reference], concepts[reference])
+    absent, present = _typical_logits(data, reference)
 
     def typical(rows: Int[np.ndarray, " m"]) -> Corrected:
         values = np.where(concepts[rows] > 0.5, present, absent)
@@ -100,7 +101,7 @@ def find_corrections(data: Dataset) -> list[Correction]:
 
     def misread_only(rows: Int[np.ndarray, " m"]) -> Corrected:
         corrected, applies = typical(rows)
-        return np.where(misread(logits[rows], concepts[rows]), corrected, logits[rows]), applies
+        return np.where(misread(data, rows), corrected, logits[rows]), applies
 
     correct = spread(np.flatnonzero(~data.is_error), REFERENCE_ROWS // 2)
     # A row that was right through a lucky misreading breaks under any correction, and shows no leak.
@@ -120,6 +121,6 @@ def find_corrections(data: Dataset) -> list[Correction]:
 
     corrections = [measured("typical", typical, complete=True)]
     if data.head.inputs != "hard":
-        corrections.append(measured("peers", _Peers(logits, concepts).correct, complete=True))
+        corrections.append(measured("peers", _Peers(data).correct, complete=True))
         corrections.append(measured("misread", misread_only, complete=False))
     return corrections

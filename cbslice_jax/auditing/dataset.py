@@ -14,21 +14,29 @@ from cbslice_jax.auditing.classes import (
     check_class_count,
     check_not_shifted,
     check_order,
-    encode,
+    class_indices,
     find_classes,
     read_column,
 )
-from cbslice_jax.auditing.forward import class_scores, predict, take_rows
+from cbslice_jax.auditing.confirmation import Sizes
+from cbslice_jax.auditing.forward import class_scores, predict, spread, take_rows
 from cbslice_jax.auditing.stand_in import StandIn, fit_stand_in
 from cbslice_jax.auditing.subjects import find_subjects
-from cbslice_jax.core.heads import BaseHead, Head, Inputs, LinearHead
+from cbslice_jax.core.change import SPAN_ROWS
+from cbslice_jax.core.heads import BaseHead, Head, Inputs, LinearHead, MLPHead
+from cbslice_jax.core.kinds import check_groups
+from cbslice_jax.core.rules.rules import as_facts
 from cbslice_jax.core.support.callables import copy_arrays, freeze
 from cbslice_jax.core.support.shapes import check_context, one_row
 from cbslice_jax.frames import align_columns, align_rows, column_names, is_pandas
 
 
 class Dataset(NamedTuple):
-    """Checked rows, with the head or its stand-in. `bounds` are the logits that replace infinite ones."""
+    """Checked rows, with the head or its stand-in. `bounds` are the logits that replace infinite ones.
+
+    `facts` are what rules read: the annotations, and then the results of the metadata `tests`.
+    A score is seen as present above its `boundary`.
+    """
 
     head: BaseHead
     logits: Float[np.ndarray, "n k"]
@@ -42,6 +50,16 @@ class Dataset(NamedTuple):
     bounds: tuple[float, float]
     stand_in: StandIn | None
     subjects: Int[np.ndarray, " n"]
+    facts: Int[np.ndarray, "n facts"]
+    tests: list[dict[str, Any]]
+    boundary: Float[np.ndarray, " k"] | None
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(len(self.concept_names), len(self.tests), len(self.classes.names))
+
+    def sees(self, logits: Float[np.ndarray, "*rows k"]) -> Bool[np.ndarray, "*rows k"]:
+        return self.head.kinds.present(logits) if self.boundary is None else logits > self.boundary
 
 
 def align(head: Any, concept_names: Any, training_concepts: Any, **per_row: Any) -> dict[str, Any]:
@@ -102,24 +120,58 @@ def _host_context(context: PyTree, rows: int) -> PyTree:
 
 
 def _check_head(head: Any, logits: Float[np.ndarray, "n k"], context: PyTree) -> BaseHead:
-    """A copy of the head as it is now, in NumPy arrays if it is linear."""
+    """A copy of the head as it is now, in NumPy arrays if it is linear or an MLP."""
     if not isinstance(head, BaseHead):
         raise ValueError(f"head is a {type(head).__name__}: wrap it as Head(function, inputs=...).")
-    if isinstance(head, LinearHead):
+    if isinstance(head, LinearHead | MLPHead):
         head = _with_numpy_weights(head)
     prepared = head.prepared(logits[:1], take_rows(context, slice(1)))
     if isinstance(prepared, Head):
         row = one_row((logits, *([] if context is None else [context])))
         prepared = dataclasses.replace(prepared, function=freeze(prepared.function, *row))
-    return _with_numpy_weights(prepared) if isinstance(prepared, LinearHead) else copy_arrays(prepared)
+    return (
+        _with_numpy_weights(prepared) if isinstance(prepared, LinearHead | MLPHead) else copy_arrays(prepared)
+    )
 
 
-def _with_numpy_weights(head: LinearHead) -> LinearHead:
-    weight = values.to_float32(head.weight, "head weight").copy()
-    if not np.isfinite(weight).all():
+def _with_numpy_weights(head: LinearHead | MLPHead) -> BaseHead:
+    names = [
+        name
+        for name in ("hidden_weight", "hidden_bias", "weight", "bias", "off", "on")
+        if getattr(head, name, None) is not None
+    ]
+    arrays: dict[str, Any] = {
+        name: values.to_float32(getattr(head, name), f"head {name}").copy() for name in names
+    }
+    if not all(np.isfinite(arrays[name]).all() for name in names if "weight" in name):
         raise ValueError("head weight holds NaN or infinity: check the checkpoint that it came from.")
-    bias = None if head.bias is None else values.to_float32(head.bias, "head bias").copy()
-    return dataclasses.replace(head, weight=weight, bias=bias)
+    return dataclasses.replace(head, **arrays)
+
+
+def facts_of(concepts: Float[np.ndarray, "n k"] | None, shape: tuple[int, ...]) -> Int[np.ndarray, "n k"]:
+    facts = np.full(shape, -1, np.int8)
+    for start in range(0, 0 if concepts is None else len(facts), 4096):  # in blocks that stay in the cache
+        facts[start : start + 4096] = as_facts(cast(Any, concepts)[start : start + 4096])
+    return facts
+
+
+def _boundary(head: BaseHead, scores: Float[np.ndarray, "m k"], facts: Int[np.ndarray, "m k"]) -> np.ndarray:
+    """Midway between each score's means where it is absent and present, or else between its extremes."""
+    counts = [(facts == value).sum(0) for value in (0, 1)]
+    means = [scores.sum(0, float, where=facts == value) / counts[value].clip(1) for value in (0, 1)]
+    return np.where(np.minimum(*counts) > 0, sum(means), np.add(head.kinds.off, head.kinds.on)) / 2
+
+
+def _check_one_hot(head: BaseHead, facts: Int[np.ndarray, "n k"], names: list[str]) -> None:
+    if (
+        head.concept_groups
+        and (crowded := head.kinds.over_group("sum", (facts == 1).view(np.int8)) > 1).any()
+    ):
+        row, concept = np.unravel_index(crowded.argmax(), crowded.shape)
+        raise ValueError(
+            f"concepts marks several values of the group of {names[concept]!r} as present at row {row}. "
+            "An exclusive group has one value a row: check the groups."
+        )
 
 
 def check_dataset(
@@ -134,28 +186,37 @@ def check_dataset(
     context: PyTree = None,
     stand_in_inputs: Inputs | None = None,
     subjects: Any = None,
+    concept_groups: Any = None,
 ) -> Dataset:
-    logits, saturated, bounds = values.bound_logits(values.check_logits(concept_logits))
+    are_scores = getattr(head, "inputs", stand_in_inputs) == "scores"
+    logits, saturated, bounds = values.bound_logits(
+        values.check_logits(concept_logits, are_scores), None, are_scores
+    )
     rows, width = logits.shape
     concepts = check_concepts(concepts, logits.shape)
     if concept_names is None:
-        concept_names = [f"concept {index}" for index in range(width)]
+        concept_names = values.numbered_concepts(width)
     concept_names = values.check_names(concept_names, "concept_names", width)
     if labels is None:
         raise ValueError("labels are missing: give each row's true class (a table's label column).")
     label_column = read_column(labels, "labels", rows)
     given = None if predictions is None else read_column(predictions, "predictions", rows)
 
-    stand_in = None
+    stand_in, groups = None, check_groups(concept_groups)
+    if groups and len(groups) != width:
+        raise ValueError(f"concept_groups has {len(groups)} entries: give one for each of {width} concepts.")
     if head is not None:
         context = _host_context(context, rows)
         head = _check_head(head, logits, context)
+        if groups and head.concept_groups not in (None, groups):
+            raise ValueError("concept_groups differs from the head's own: give them once.")
+        head = dataclasses.replace(head, concept_groups=groups) if groups else head
         count = class_scores(head, logits[:1], take_rows(context, slice(1))).shape[1]
         check_class_count(count, "The head")
         computed = predict(head, logits, context)
         classes = find_classes(label_column, given, class_names, computed, count)
-        labels = encode(label_column, classes, computed)
-        predictions = computed if given is None else encode(given, classes, computed)
+        labels = class_indices(label_column, classes, computed)
+        predictions = computed if given is None else class_indices(given, classes, computed)
         check_agreement(head, logits, context, computed, predictions, saturated)
         if np.array_equal(label_column.as_numbers(), labels):
             check_not_shifted(labels, predictions)
@@ -165,11 +226,16 @@ def check_dataset(
         classes = find_classes(label_column, given, class_names, None, None)
         check_class_count(len(classes.names), "The input")
         check_not_shifted(label_column.as_numbers(), given.as_numbers())
-        labels, predictions = encode(label_column, classes), encode(given, classes)
-        head, stand_in = fit_stand_in(logits, predictions, len(classes.names), stand_in_inputs)
+        labels, predictions = class_indices(label_column, classes), class_indices(given, classes)
+        head, stand_in = fit_stand_in(logits, predictions, len(classes.names), stand_in_inputs, groups)
     else:
         raise ValueError("There is neither a head nor predictions: give at least one of them.")
-    is_error = labels != predictions
+    is_error, facts = labels != predictions, facts_of(concepts, logits.shape)
+    sample = spread(np.arange(rows), SPAN_ROWS)
+    head = head.spanning(logits[sample]) if head.needs_span else head
+    if head.concept_groups and (head.inputs != "logits" or stand_in):
+        logits = head.kinds.standard(logits)
+    _check_one_hot(head, facts, concept_names)
     return Dataset(
         head,
         logits,
@@ -183,4 +249,7 @@ def check_dataset(
         bounds,
         stand_in,
         find_subjects(subjects, logits, concepts),
+        facts,
+        [],
+        _boundary(head, logits[sample], facts[sample]) if are_scores else None,
     )

@@ -1,6 +1,5 @@
 """Gathers names, causes and confirmations into the plain data of slices.json."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,15 @@ from jaxtyping import Float, Int
 
 from cbslice_jax.auditing.cause import Diagnosis, diagnose
 from cbslice_jax.auditing.combination import find_combination
-from cbslice_jax.auditing.confirmation import confirm
-from cbslice_jax.auditing.corrections import Correction, find_corrections, misread
+from cbslice_jax.auditing.corrections import find_corrections
 from cbslice_jax.auditing.dataset import Dataset
-from cbslice_jax.auditing.rules import Rule, Vocabulary
-from cbslice_jax.core.config import Config
-from cbslice_jax.core.discover import Slices
-from cbslice_jax.core.rules.rules import as_facts
-from cbslice_jax.core.screening import Status
+from cbslice_jax.auditing.forward import spread
+from cbslice_jax.auditing.judging import Judgement
+from cbslice_jax.auditing.metadata import set_apart
+from cbslice_jax.auditing.misreading import misreadings, swaps, undeclared_groups
+from cbslice_jax.auditing.rules import NO_RULE, Vocabulary
+from cbslice_jax.core.data import Status
+from cbslice_jax.core.slices import Slices
 
 Findings = dict[str, Any]
 
@@ -25,82 +25,97 @@ CONFUSIONS = 3
 
 
 def gather_findings(
-    data: Dataset, slices: Slices, config: Config, training_concepts: Float[np.ndarray, "t k"] | None
+    data: Dataset,
+    slices: Slices,
+    judgements: list[Judgement],
+    training_concepts: Float[np.ndarray, "t k"] | None,
 ) -> Findings:
-    """`slices` holds NumPy arrays, without padding rows."""
-    errors = np.flatnonzero(data.is_error)
-    assignment = np.asarray(slices.assignment)[errors]
-    corrections = find_corrections(data) if len(errors) else []
-    described = [
-        _describe_slice(data, slices, rank, errors[assignment == rank], corrections, training_concepts)
-        for rank in np.unique(assignment[assignment >= 0]).tolist()
-    ]
-    rows = len(data.labels)
+    """`slices` holds NumPy arrays, without padding rows. The `judgements` are in rank order."""
+    rows, errors, width = len(data.labels), int(data.is_error.sum()), len(data.concept_names)
+    corrections = find_corrections(data) if errors else []
+    names = {
+        "concept_names": data.concept_names,
+        "class_names": data.classes.names,
+        "metadata_tests": data.tests,
+    }
+    vocabulary = Vocabulary.of(names)
+
+    ranks = np.full(rows, -1)
+    for rank, found in enumerate(judgements):
+        ranks[found.members] = rank
+    slice_of_error = ranks[data.is_error]
+
+    def describe(rank: int, found: Judgement) -> Findings:
+        index, members = found.index, found.members
+        label, is_member = int(slices.label[index]), ranks == rank
+        combination = find_combination(
+            found.rule, label, members, data.facts[:, :width], data.labels, training_concepts
+        )
+        return {
+            "rank": rank,
+            "kind": "pattern" if found.rule is None else "rule",
+            "size": len(members),
+            "informativeness": _number(slices.informativeness[index]),
+            "num_labels": len(np.unique(data.labels[members])),
+            "label": vocabulary.classes[label],
+            "prediction": vocabulary.classes[slices.prediction[index]],
+            "confusions": _confusions(data, members),
+            "misreadings": swaps(data, members),
+            "keywords": _describe_keywords(data, slices, index, members),
+            "metadata": set_apart(data.tests, data.facts[:, width:], is_member, data.subjects)
+            if data.tests
+            else [],
+            **_describe_rule(vocabulary, found, slice_of_error, data.is_error),
+            "p_value": found.p_value,
+            "confirmed": found.confirmed,
+            **_describe_cause(data, diagnose(data, corrections, members)),
+            "combination": combination
+            and combination._asdict() | {"terms": vocabulary.spell(combination.terms)},
+            "rests_on_stand_in": data.stand_in is not None,
+        }
+
     return {
         "format_version": FORMAT_VERSION,
-        "settings": dataclasses.asdict(config) | {"auxiliary": list(config.auxiliary)},
         "rows": rows,
         "subjects": int(data.subjects.max()) + 1,
-        "errors": len(errors),
-        "accuracy": 1 - len(errors) / rows,
-        "error_rate": len(errors) / rows,
-        "unassigned_errors": int((assignment < 0).sum()),
+        "errors": errors,
+        "accuracy": 1 - errors / rows,
+        "error_rate": errors / rows,
+        "unassigned_errors": errors - sum(len(found.members) for found in judgements),
         "head_inputs": data.head.inputs,
+        "concept_groups": data.head.concept_groups and list(data.head.concept_groups),
+        "undeclared_groups": undeclared_groups(data),
         "stand_in": None if data.stand_in is None else data.stand_in._asdict(),
         "annotated": data.concepts is not None,
         "training_rows": None if training_concepts is None else len(training_concepts),
         "leakage": corrections[0].broken if corrections else None,
         "corrections": [{"name": c.name, "broken": c.broken, "trusted": c.trusted} for c in corrections],
-        "slices": described,
+        "slices": [describe(rank, found) for rank, found in enumerate(judgements)],
         "classes": _describe_classes(data, np.asarray(slices.selection.class_ectp)),
         "diagnostics": _describe_fit(data, slices),
-        "concept_names": data.concept_names,
-        "class_names": data.classes.names,
+        **names,
     }
 
 
-def facts_of(data: Dataset) -> Int[np.ndarray, "n facts"]:
-    return np.full(data.logits.shape, -1, np.int8) if data.concepts is None else as_facts(data.concepts)
+def _describe_rule(
+    vocabulary: Vocabulary, found: Judgement, slice_of_error: np.ndarray, is_error: np.ndarray
+) -> Findings:
+    if found.rule is None or (counts := found.counts) is None:
+        return NO_RULE | {"rule_terms": []}
+    holders = zip(*np.unique(slice_of_error[counts.matches[is_error]], return_counts=True), strict=True)
+    return vocabulary.describe(found.rule) | {
+        "rule_errors_by_slice": [{"rank": int(rank), "errors": int(errors)} for rank, errors in holders],
+        "rule_rows": counts.rows,
+        "rule_errors": counts.errors,
+        "coverage": float(counts.matches[found.members].mean()),
+        "error_rate": counts.errors / counts.rows,
+        "error_rate_interval": list(counts.interval),
+    }
 
 
 def _number(value: Any) -> float:
     """A float32 as the shortest decimal that stands for it."""
     return float(str(np.float32(value)))
-
-
-def _spell(terms: tuple[tuple[int, bool], ...], names: list[str]) -> list[str]:
-    return [names[concept] if present else f"not {names[concept]}" for concept, present in terms]
-
-
-def _describe_slice(
-    data: Dataset,
-    slices: Slices,
-    rank: int,
-    members: Int[np.ndarray, " m"],
-    corrections: list[Correction],
-    training_concepts: Float[np.ndarray, "t k"] | None,
-) -> Findings:
-    names = data.classes.names
-    label, prediction = int(slices.label[rank]), int(slices.prediction[rank])
-    rule = Rule.at(slices.rules, rank)
-    combination = None
-    if data.concepts is not None:
-        found = find_combination(rule, label, members, facts_of(data), data.labels, training_concepts)
-        if found is not None:
-            combination = found._asdict() | {"terms": _spell(found.terms, data.concept_names)}
-    return {
-        "rank": rank,
-        "size": len(members),
-        "informativeness": _number(slices.informativeness[rank]),
-        "label": names[label],
-        "prediction": names[prediction],
-        "confusions": _confusions(data, members),
-        "keywords": _describe_keywords(data, slices, rank, members),
-        **_describe_rule(data, rule, members),
-        **_describe_cause(data, diagnose(data, corrections, members)),
-        "combination": combination,
-        "rests_on_stand_in": data.stand_in is not None,
-    }
 
 
 def _confusions(data: Dataset, members: Int[np.ndarray, " m"]) -> list[Findings]:
@@ -121,12 +136,12 @@ def _confusions(data: Dataset, members: Int[np.ndarray, " m"]) -> list[Findings]
 def _describe_keywords(
     data: Dataset, slices: Slices, rank: int, members: Int[np.ndarray, " m"]
 ) -> list[Findings]:
-    keywords = slices.keywords
+    keywords, seen = slices.keywords, data.sees(data.logits[spread(members, 4096)]).mean(0)
     columns = (keywords.concept, keywords.predicted, keywords.actual, keywords.ecsa)
     return [
         {
             "concept": data.concept_names[concept],
-            "predicted": bool(predicted > 0.5),
+            "predicted": bool(seen[concept] > 0.5 if data.head.kinds.groups else predicted > 0.5),
             "actual": bool(actual > 0.5) if actual >= 0 else None,
             "ecsa": _number(ecsa),
             "predicted_mean": _number(predicted),
@@ -139,30 +154,13 @@ def _describe_keywords(
 
 
 def _misreadings(data: Dataset, members: Int[np.ndarray, " m"], concept: int) -> Findings:
-    """The shares of the annotated members that have the concept on the wrong side of 0."""
-    if data.concepts is None or np.isnan(actual := data.concepts[members, concept]).all():
+    """The shares of the annotated members that have the concept read wrongly."""
+    if not (known := data.facts[members, concept] >= 0).any():
         return {"false_positives": None, "false_negatives": None}
-    seen, known = data.logits[members, concept] > 0, ~np.isnan(actual)
-    wrong = misread(data.logits[members, concept], actual)
-    return {
-        "false_positives": float((wrong & seen)[known].mean()),
-        "false_negatives": float((wrong & ~seen)[known].mean()),
-    }
-
-
-def _describe_rule(data: Dataset, rule: Rule, members: Int[np.ndarray, " m"]) -> Findings:
-    names = data.classes.names
-    result = confirm(rule, members, facts_of(data), data.labels, data.is_error, len(names), data.subjects)
-    return {
-        **Vocabulary.of({"concept_names": data.concept_names, "class_names": names}).describe(rule),
-        "rule_rows": result.rows,
-        "rule_errors": result.errors,
-        "coverage": result.coverage,
-        "error_rate": result.error_rate,
-        "error_rate_interval": list(result.interval),
-        "p_value": result.p_value,
-        "confirmed": result.confirmed,
-    }
+    added, missed = (
+        float(each[:, concept].mean()) for each in misreadings(data, spread(members[known], 4096))
+    )
+    return {"false_positives": added, "false_negatives": missed}
 
 
 def _describe_cause(data: Dataset, diagnosis: Diagnosis) -> Findings:

@@ -7,55 +7,23 @@ import numpy as np
 from jaxtyping import Float, Int, PyTree
 
 from cbslice_jax.core.change import class_logits
-from cbslice_jax.core.heads import BaseHead, LinearHead
+from cbslice_jax.core.heads import BaseHead, LinearHead, MLPHead, two_or_more
+from cbslice_jax.core.support.padding import pad_rows
 
 BLOCK_ROWS = 2048
 BLOCK_SCORES = 2**22
-# Beyond the last size, the work outweighs compilation and a padded copy would cost memory.
-PADDED_SIZES = (512, 2048, 4096, 8192, 16384, 32768, 65536)
-
-
-def head_values(logits: Float[np.ndarray, "n k"], inputs: str) -> Float[np.ndarray, "n k"]:
-    if inputs == "hard":
-        return (logits > 0).astype(np.float32)
-    return 0.5 + 0.5 * np.tanh(0.5 * logits) if inputs == "probs" else logits
-
-
-def linear_parameters(
-    head: LinearHead,
-) -> tuple[Float[np.ndarray, "k classes"], Float[np.ndarray, " classes"]]:
-    """The weight and bias with a column per class: one logit z is the two-class head (0, z)."""
-    weight = np.asarray(head.weight, np.float32)
-    bias = np.broadcast_to(np.asarray(0 if head.bias is None else head.bias, np.float32), weight.shape[1:])
-    if weight.shape[1] == 1:
-        return np.pad(weight, ((0, 0), (1, 0))), np.pad(bias, (1, 0))
-    return weight, bias
 
 
 def take_rows(context: PyTree, rows: Any) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], context)
 
 
-def padded_size(rows: int) -> int:
-    return next((size for size in PADDED_SIZES if size >= rows), rows)
-
-
-def pad_rows(tree: PyTree, rows: int) -> PyTree:
-    """Repeats the last row up to `rows`, so that compiled programs are reused."""
-
-    def pad(leaf: np.ndarray) -> np.ndarray:
-        return leaf if len(leaf) == rows else leaf[np.minimum(np.arange(rows), len(leaf) - 1)]
-
-    return jax.tree.map(pad, tree)
-
-
 def class_scores(
     head: BaseHead, logits: Float[np.ndarray, "n k"], context: PyTree = None
 ) -> Float[np.ndarray, "n classes"]:
-    """Class logits of a modest number of rows. A linear head needs no compilation, any other needs one."""
-    if isinstance(head, LinearHead):
-        weight, bias = linear_parameters(head)
-        return head_values(logits, head.inputs) @ weight + bias
+    """Class logits of a modest number of rows. A linear or MLP head runs in NumPy, without compiling."""
+    if isinstance(head, LinearHead | MLPHead):
+        return two_or_more(head.forward(head.consumed(logits), None))
     blocks = []
     for start in range(0, len(logits), BLOCK_ROWS):
         block = take_rows((logits, context), slice(start, start + BLOCK_ROWS))
@@ -67,7 +35,9 @@ def predict(
     head: BaseHead, logits: Float[np.ndarray, "n k"], context: PyTree = None
 ) -> Int[np.ndarray, " n"]:
     predictions = np.empty(len(logits), np.int32)
-    block = BLOCK_SCORES // max(np.shape(head.weight)) if isinstance(head, LinearHead) else BLOCK_ROWS
+    block = (
+        BLOCK_SCORES // max(np.shape(head.weight)) if isinstance(head, LinearHead | MLPHead) else BLOCK_ROWS
+    )
     for start in range(0, len(logits), block):
         rows = slice(start, start + block)
         scores = class_scores(head, logits[rows], take_rows(context, rows))

@@ -2,69 +2,56 @@
 
 import jax
 import numpy as np
-import optax
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from cbslice_jax.auditing.compiling import quick_jit
 from cbslice_jax.auditing.dataset import Dataset
-from cbslice_jax.auditing.forward import pad_rows, padded_size, take_rows
+from cbslice_jax.auditing.forward import take_rows
 from cbslice_jax.core.change import prepare
-from cbslice_jax.core.config import Config
-from cbslice_jax.core.discover import Slices, discover
-from cbslice_jax.core.screening import Status
+from cbslice_jax.core.config import Recipe
+from cbslice_jax.core.data import Status
+from cbslice_jax.core.discover import run
 from cbslice_jax.core.slicer import Slicer, assign
+from cbslice_jax.core.slices import Slices
+from cbslice_jax.core.support.padding import pad_rows, padded_size
 
 # Up to these sizes, optimising the program takes longer than it saves.
 SMALL_VALUES, SMALL_ERRORS = 2**20, 2048
-ASSIGN_ROWS = 2048
+ASSIGN_ROWS = 4096
 
 
 def discover_padded(
-    key: PRNGKeyArray, data: Dataset, config: Config, optimizer: optax.GradientTransformation | None
+    key: PRNGKeyArray, data: Dataset, recipe: Recipe, given: Int[np.ndarray, " n"] | None
 ) -> Slices:
-    """`discover`, with NumPy results."""
-    rows = len(data.labels)
-    size = padded_size(rows)
-    concepts = data.concepts
-    if concepts is None and size > rows:
+    """`discover`, with NumPy results. Slices that are `given` are numbered from 0."""
+    length, width = data.logits.shape
+    size, concepts = padded_size(length), data.concepts
+    if concepts is None and size > length:
         concepts = np.full_like(data.logits, np.nan)  # the same program as with annotations
-    logits, concepts, labels, predictions, context = pad_rows(
-        (data.logits, concepts, data.labels, data.predictions, data.context), size
-    )
-    optimised = logits.size > SMALL_VALUES or data.is_error.sum() > SMALL_ERRORS
-    slices = quick_jit(discover, bool(optimised), "config", "optimizer")(
-        key,
-        # Outside jit, so that weights which the head closes over are read afresh.
-        prepare(data.head, logits, context),
-        logits,
-        concepts,
-        labels,
-        config=config,
-        optimizer=optimizer,
-        context=context,
-        mask=np.arange(size) < rows,
-        predictions=predictions,
-    )
-    slices = jax.device_get(slices)
+    rows = data.logits, concepts, data.labels, data.predictions, data.facts[:, width:] if data.tests else None
+    rows, context, given = pad_rows((rows, data.context, given), size)
+    optimised = size * data.facts.shape[1] > SMALL_VALUES or data.is_error.sum() > SMALL_ERRORS
+    # Prepared outside jit, so that weights which the head closes over are read afresh.
+    arguments = key, prepare(data.head, rows[0], context), rows, context, np.arange(size) < length, given
+    capacity = 0 if given is None else 32 * (int(given.max()) // 32 + 1) or 32
+    compiled = quick_jit(run, bool(optimised), "recipe", "num_given")
+    slices = jax.device_get(compiled(*arguments, recipe=recipe, num_given=capacity))
     if int(slices.status) & Status.BAD_HEAD:
         raise ValueError("head returns NaN or infinity on some rows: check its weights and context.")
-    return slices._replace(
-        **{name: getattr(slices, name)[:rows] for name in ("assignment", "confidence", "predictions")}
-    )
+    return Slices(*take_rows(slices[:3], slice(length)), *slices[3:])
 
 
 def assign_padded(
-    slicer: Slicer,
-    logits: Float[np.ndarray, "n k"],
-    predictions: Int[np.ndarray, " n"],
-    concepts: Float[np.ndarray, "n k"] | None,
-    labels: Int[np.ndarray, " n"],
+    slicer: Slicer, *rows: np.ndarray | None
 ) -> tuple[Int[np.ndarray, " n"], Float[np.ndarray, " n"]]:
     """`assign`, in blocks of one size."""
-    assignment, confidence = np.empty(len(logits), np.int32), np.empty(len(logits), np.float32)
-    for start in range(0, len(logits), ASSIGN_ROWS):
-        rows = slice(start, start + ASSIGN_ROWS)
-        block = take_rows((logits, predictions, concepts, labels), rows)
-        results = jax.device_get(quick_jit(assign, True)(slicer, *pad_rows(block, ASSIGN_ROWS)))
-        assignment[rows], confidence[rows] = take_rows(results, slice(len(block[0])))
+    length = len(jax.tree.leaves(rows)[0])
+    compiled, slicer = quick_jit(assign, length > 8 * ASSIGN_ROWS), jax.device_put(slicer)
+    blocks = [
+        compiled(slicer, *pad_rows(take_rows(rows, slice(start, start + ASSIGN_ROWS)), ASSIGN_ROWS))
+        for start in range(0, length, ASSIGN_ROWS)
+    ]
+    assignment, confidence = (
+        np.concatenate(parts)[:length] for parts in zip(*jax.device_get(blocks), strict=True)
+    )
     return assignment, confidence

@@ -7,13 +7,27 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from cbslice_jax.auditing.compiling import quick_jit
-from cbslice_jax.auditing.forward import pad_rows, padded_size
 from cbslice_jax.core.rules.rules import Rules
 from cbslice_jax.core.rules.search import Conditions, pack
-from cbslice_jax.core.rules.seeds import find_seeds
+from cbslice_jax.core.rules.seeds import FailingRules
+from cbslice_jax.core.support.padding import pad_rows, padded_size
 from cbslice_jax.core.support.sharding import Devices
+from cbslice_jax.names import fold
 
-MOST_SOUGHT = 32
+NO_RULE: dict[str, Any] = dict.fromkeys(
+    (
+        "rule",
+        "rule_label",
+        "rule_terms",
+        "rule_rows",
+        "rule_errors",
+        "rule_errors_by_slice",
+        "coverage",
+        "error_rate",
+        "error_rate_interval",
+    )
+)
+SAMPLED_TARGETS = 4096
 
 
 class Rule(NamedTuple):
@@ -44,7 +58,7 @@ class Vocabulary(NamedTuple):
 
     @classmethod
     def of(cls, findings: dict[str, Any]) -> Self:
-        concepts, tests = findings["concept_names"], findings.get("metadata_tests", [])
+        concepts, tests = findings["concept_names"], findings["metadata_tests"]
         return cls(
             findings["class_names"],
             concepts + [test["holds"] for test in tests],
@@ -73,28 +87,44 @@ class Vocabulary(NamedTuple):
         label = None if found["rule_label"] is None else self.classes.index(found["rule_label"])
         return Rule(label, tuple((self.holds.index(t["concept"]), t["present"]) for t in found["rule_terms"]))
 
+    def parse(self, text: str) -> Rule:
+        """A rule as the report spells it, such as "label is 3 and red and not round"."""
+        meanings: dict[str, Any] = {
+            fold(f"label is {name}"): label for label, name in enumerate(self.classes)
+        }
+        for holds, names in ((False, self.fails), (True, self.holds)):
+            meanings |= {fold(name): (fact, holds) for fact, name in enumerate(names)}
+        words, parts = fold(text).split(" and "), list[Any]()
+        while words:
+            # A name may hold "and" itself, so the longest one wins.
+            length = next((n for n in range(len(words), 0, -1) if " and ".join(words[:n]) in meanings), 0)
+            if not length:
+                raise ValueError(
+                    f"The rule names {words[0]!r}, which is no concept, label or metadata test here."
+                )
+            parts, words = [*parts, meanings[" and ".join(words[:length])]], words[length:]
+        if len(labels := {part for part in parts if isinstance(part, int)}) > 1:
+            raise ValueError("The rule names two labels, so no row meets it.")
+        return Rule(min(labels, default=None), tuple(part for part in parts if isinstance(part, tuple)))
+
 
 def frequent_rules(
     facts: Int[np.ndarray, "n facts"],
     labels: Int[np.ndarray, " n"],
     targets: Bool[np.ndarray, " n"],
+    concepts: int,
     classes: int,
 ) -> list[Rule]:
     """Rules whose rows are targets more often than the others, by the search that `discover` runs."""
     size = padded_size(len(labels))
     rows = *pad_rows((facts, labels, targets), size), np.arange(size) < len(labels)
-    rules = jax.device_get(quick_jit(_frequent_rules, True, "classes")(*rows, classes=classes))
+    rules = jax.device_get(quick_jit(_frequent_rules, size > 8192, "sizes")(*rows, sizes=(concepts, classes)))
     return [Rule.at(rules, index) for index in np.flatnonzero(~rules.is_empty).tolist()]
 
 
-def _frequent_rules(facts: Array, labels: Array, targets: Array, mask: Array, classes: int) -> Rules:
-    from cbslice_jax.core.rows import Rows, Sample, positions
-    from cbslice_jax.core.support.blocks import take
-
-    concepts = jax.numpy.where(facts < 0, np.nan, facts)
-    rows = Rows(concepts, concepts, labels, labels)
-    sample = Sample(take(rows, positions(targets & mask)), None, (targets & mask).sum())
-    conditions = Conditions.of(rows, classes, Devices())
-    return find_seeds(
-        conditions, pack(targets & mask), pack(mask), sample, classes, capacity=MOST_SOUGHT, limit=MOST_SOUGHT
-    ).rules
+def _frequent_rules(
+    facts: Array, labels: Array, targets: Array, mask: Array, sizes: tuple[int, int]
+) -> Rules:
+    conditions = Conditions.of(facts, labels, *sizes, pack(mask), pack(targets & mask), Devices())
+    sample, size = Devices().sample((facts, labels), targets & mask, min(len(mask), SAMPLED_TARGETS))
+    return conditions.rules(FailingRules()(conditions, *sample, size > np.arange(len(sample[1]))))

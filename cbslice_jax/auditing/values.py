@@ -8,14 +8,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 from ml_dtypes import bfloat16
 
+from cbslice_jax.core.support.numerics import CERTAIN, LARGEST
 from cbslice_jax.frames import is_pandas
 from cbslice_jax.names import fold, tidy
 
 MAX_CONCEPTS = 10_000
 # Larger logits count as infinite: their squares would swamp every float32 sum.
 LARGEST_LOGIT = 1e6
-# Beyond this logit a float32 probability rounds to 1.
-SATURATED_LOGIT = 17.0
 # How far outside [0, 1] a few float32 roundings can take a probability.
 ROUNDING = 1e-6
 
@@ -72,6 +71,14 @@ def _aligned_empty(shape: tuple[int, ...]) -> Float[np.ndarray, "..."]:
     buffer = np.empty(size + 16, np.float32)
     start = -buffer.ctypes.data % 64 // 4
     return buffer[start : start + size].reshape(shape)
+
+
+def joined(blocks: list[Float[np.ndarray, "_ k"]]) -> Float[np.ndarray, "n k"]:
+    return np.concatenate(blocks, out=_aligned_empty((sum(map(len, blocks)), blocks[0].shape[1])))
+
+
+def numbered_concepts(count: int) -> list[str]:
+    return [f"concept {index}" for index in range(count)]
 
 
 def check_names(value: Any, argument: str, count: int | None = None) -> list[str]:
@@ -132,7 +139,7 @@ def logits_from_probabilities(value: Any, argument: str) -> Float[np.ndarray, "n
     return to_float32(logits, argument)
 
 
-def check_logits(value: Any) -> Float[np.ndarray, "n k"]:
+def check_logits(value: Any, are_scores: bool = False) -> Float[np.ndarray, "n k"]:
     logits = as_matrix(to_float32(value, "concept_logits"), "concept_logits")
     low, high = logits.min(), logits.max()
     if np.isnan(low):
@@ -140,16 +147,21 @@ def check_logits(value: Any) -> Float[np.ndarray, "n k"]:
             f"concept_logits holds {_first(np.isnan(logits), logits)}. "
             "NaN logits cannot be audited: fix the encoder or drop such rows."
         )
-    if low >= -ROUNDING and high <= 1 + ROUNDING:
+    if are_scores and max(-low, high) > LARGEST:
+        raise ValueError(
+            f"The scores hold {_first(np.abs(logits) > LARGEST, logits)}, past the limit of ±1e9."
+        )
+    if not are_scores and low >= -ROUNDING and high <= 1 + ROUNDING:
         raise ValueError(
             "concept_logits all lie within [0, 1], so they look like probabilities. In a file, give them as "
-            "concept_probs or prob: columns; in Python, pass log(p) - log(1 - p)."
+            "concept_probs or prob: columns; in Python, pass log(p) - log(1 - p). Similarities are scores: "
+            "give concept_scores or score: columns, or inputs='scores'."
         )
     return logits
 
 
 def bound_logits(
-    logits: Float[np.ndarray, "n k"], bounds: Sequence[float] | None = None
+    logits: Float[np.ndarray, "n k"], bounds: Sequence[float] | None = None, are_scores: bool = False
 ) -> tuple[Float[np.ndarray, "n k"], Bool[np.ndarray, " n"], tuple[float, float]]:
     """Replaces infinite logits by `bounds`, or else by the extremes of the finite ones.
 
@@ -157,11 +169,11 @@ def bound_logits(
     """
     low, high = float(logits.min()), float(logits.max())
     saturated = np.zeros(len(logits), bool)
-    if max(-low, high) > LARGEST_LOGIT:
+    if max(-low, high) > LARGEST_LOGIT and not are_scores:
         finite = (logits >= -LARGEST_LOGIT) & (logits <= LARGEST_LOGIT)
         saturated[:] = ~finite.all(axis=1)
         low, high = float(logits.min(where=finite, initial=0)), float(logits.max(where=finite, initial=0))
-    low, high = bounds or (min(low, -SATURATED_LOGIT), max(high, SATURATED_LOGIT))
+    low, high = bounds or (min(low, -CERTAIN), max(high, CERTAIN))
     if saturated.any():
         bounded = np.clip(logits, low, high, out=_aligned_empty(logits.shape))
         np.copyto(bounded, logits, where=finite)

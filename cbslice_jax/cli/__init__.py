@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 
+from cbslice_jax import __version__
 from cbslice_jax.cli import finding, fixing
 from cbslice_jax.io.text import printable, shorten
 
@@ -46,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="cbslice", description="Find where a concept bottleneck model fails, and why."
     )
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     finding.add_commands(commands)
     fixing.add_commands(commands)

@@ -10,14 +10,25 @@ import numpy as np
 
 from cbslice_jax.auditing.values import check_column
 from cbslice_jax.auditor import MAX_SLICES, audit
-from cbslice_jax.cli.options import add_command, add_input_options, add_seed, key_of, read_input, whole_number
+from cbslice_jax.cli.options import (
+    add_column_options,
+    add_command,
+    add_input_options,
+    key_of,
+    naming_of,
+    read_input,
+    tell,
+    whole_number,
+)
 from cbslice_jax.core.config import Config
 from cbslice_jax.io.assignments import assignments_csv, replaceable_csv
 from cbslice_jax.io.folder import replace_file, replaceable, resolve
-from cbslice_jax.io.inputs import read_rows
+from cbslice_jax.io.inputs import as_grouped, read_rows
 from cbslice_jax.io.text import count, printable
+from cbslice_jax.names import match_names
 from cbslice_jax.report import load
-from cbslice_jax.report.page import page_template
+from cbslice_jax.report.page import template
+from cbslice_jax.report.wording import title
 
 
 def add_commands(commands: Any) -> None:
@@ -31,13 +42,13 @@ def add_commands(commands: Any) -> None:
         "--slices", type=whole_number(1, MAX_SLICES), metavar="N", help="default: automatic"
     )
     discover.add_argument("--paper", action="store_true", help="use the published procedure and settings")
-    add_seed(discover)
 
     assign.add_argument("folder", type=Path, metavar="DIR", help="the output of discover")
     assign.add_argument(
         "input", type=Path, metavar="INPUT", help="new rows; annotations and labels are optional"
     )
     assign.add_argument("--out", type=Path, required=True, metavar="FILE.csv", help="gets one line per row")
+    add_column_options(assign)
 
 
 def _discover(options: argparse.Namespace) -> None:
@@ -48,7 +59,7 @@ def _discover(options: argparse.Namespace) -> None:
     config = Config.paper(**changes) if options.paper else Config(**changes)
     with ThreadPoolExecutor(1) as background:
         # What saving needs is loaded while XLA compiles.
-        background.submit(page_template)
+        background.submit(template, "page.html")
         report = audit(key_of(options.seed), config=config, **arguments)
     report.save(options.out)
     print(report)
@@ -60,16 +71,28 @@ def _assign(options: argparse.Namespace) -> None:
     if resolve(options.folder) in resolve(options.out).parents:
         raise ValueError(f"{options.out} is inside the saved report: write it somewhere else.")
     replaceable_csv(options.out)
-    report, arrays = load(options.folder), read_rows(options.input)
-    known = {
-        key: arrays.get(key) for key in ("concepts", "labels", "predictions", "concept_names", "class_names")
-    }
-    assignment, confidence = report.assign(arrays["concept_logits"], **known)
+    report, arrays = load(options.folder), read_rows(options.input, naming_of(options), tell=tell)
+    findings = report.to_dict()
+    if arrays["outputs"] == ("concept_probs" if findings["head_inputs"] == "scores" else "concept_scores"):
+        raise ValueError(
+            f"{options.input} holds {arrays['outputs']}, unlike the audit's input: give the same kind."
+        )
+    if groups := findings["concept_groups"]:
+        names = findings["concept_names"]
+        places = match_names(arrays.get("concept_names") or names, names)
+        arrays["concept_logits"] = as_grouped(
+            arrays, [place is not None and groups[place] >= 0 for place in places]
+        )
+    keys = "concepts", "labels", "predictions", "concept_names", "class_names", "metadata", "images", "texts"
+    known = {key: arrays.get(key) for key in keys}
+    assignment, confidence = report.assign(
+        arrays["concept_logits"], **known, image_folder=options.input.parent
+    )
     rows = len(assignment)
     ids = check_column(arrays["ids"], "ids", rows).tolist() if "ids" in arrays else None
     replace_file(replaceable_csv(options.out), assignments_csv(np.arange(rows), assignment, confidence, ids))
-    slices = report.to_dict()["slices"]
+    slices = findings["slices"]
     for found, size in zip(slices, np.bincount(assignment + 1, minlength=len(slices) + 1)[1:], strict=True):
         if size:
-            print(f"Slice {found['rank']}: {count(size, 'row')} ({printable(found['rule'])})")
+            print(f"Slice {found['rank']}: {count(size, 'row')} ({printable(title(found))})")
     print(f"No slice: {count((assignment < 0).sum(), 'row')}")

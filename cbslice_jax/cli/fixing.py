@@ -1,22 +1,88 @@
-"""`cbslice demo`."""
+"""`cbslice compare`, `cbslice repair` and `cbslice demo`."""
 
 import argparse
+import contextlib
 from pathlib import Path
 from typing import Any
 
-from cbslice_jax.cli.options import add_command, add_seed
+from cbslice_jax.auditor import audit
+from cbslice_jax.cli.options import (
+    add_command,
+    add_input_options,
+    add_seed,
+    key_of,
+    read_input,
+    tell,
+    whole_number,
+)
+from cbslice_jax.fixing import compare, repair
 from cbslice_jax.io.folder import replaceable
+from cbslice_jax.report import load
+from cbslice_jax.report.comparison import MANIFEST, Comparison
+from cbslice_jax.report.report import SLICE_WEIGHT
 
 
 def add_commands(commands: Any) -> None:
+    comparing, repairing = (
+        add_command(commands, "compare", _compare),
+        add_command(commands, "repair", _repair),
+    )
+    for name in ("before", "after"):
+        comparing.add_argument(
+            name, type=Path, metavar=name.upper(), help="an input file, or the output of discover"
+        )
+    repairing.add_argument("input", type=Path, metavar="INPUT", help="as for discover")
+    for parser in (comparing, repairing):
+        parser.add_argument(
+            "--out", type=Path, required=True, metavar="DIR", help="new, empty or an earlier comparison"
+        )
+        add_input_options(parser)
+    comparing.add_argument("--after-head", type=Path, metavar="FILE", help="in place of --head, for AFTER")
+    comparing.add_argument(
+        "--fail-if-worse", action="store_true", help="exit with 1 if a slice or the whole got worse"
+    )
+    repairing.add_argument(
+        "--weight",
+        type=whole_number(1, 1000),
+        default=SLICE_WEIGHT,
+        metavar="N",
+        help="of a failing rule's rows",
+    )
+
     demo = add_command(commands, "demo", _demo)
     demo.add_argument("--out", type=Path, default="cbslice-demo", metavar="DIR", help="default: cbslice-demo")
     add_seed(demo)
 
 
 def _demo(options: argparse.Namespace) -> None:
-    """Train a small model on real digits, and find the failures planted in it."""
+    """Train a small model on real digits, find the failures planted in it, fix some, and verify."""
     from cbslice_jax import demo
 
     replaceable(options.out)
     demo.run(options.out, options.seed)
+
+
+def _compare(options: argparse.Namespace) -> int:
+    """Say which slices a change to the model fixed, and what it broke."""
+    replaceable(options.out, MANIFEST)
+    before, after = (
+        load(path) if path.is_dir() else audit(key_of(options.seed), **read_input(path, options, head))
+        for path, head in ((options.before, None), (options.after, options.after_head))
+    )
+    _publish(comparison := compare(before, after), options.out)
+    return int(options.fail_if_worse and comparison.got_worse)
+
+
+def _repair(options: argparse.Namespace) -> None:
+    """Refit the head with its failing slices weighted up, and measure the gain on unseen rows."""
+    replaceable(options.out, MANIFEST)
+    arguments = read_input(options.input, options)
+    _publish(repair(key_of(options.seed), weight=options.weight, **arguments).comparison, options.out)
+    tell(f"New head, for --head: {options.out / 'head.npz'}")
+
+
+def _publish(comparison: Comparison, folder: Path) -> None:
+    comparison.save(folder)
+    with contextlib.suppress(BrokenPipeError):  # A gate's exit status must not depend on who is reading.
+        print(comparison, end="\n\n", flush=True)
+    tell(f"Full comparison: {folder / 'report.html'}")

@@ -1,6 +1,7 @@
 """What the commands share: the options that read an input file, and the seed."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
@@ -10,7 +11,9 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from cbslice_jax.core.heads import Inputs
-from cbslice_jax.io.inputs import read_audit_arguments
+from cbslice_jax.io.columns import OPTION_OF, PLAIN_COLUMNS, Naming
+from cbslice_jax.io.inputs import read_audit_arguments, read_lines
+from cbslice_jax.io.text import printable
 
 Command = Callable[[argparse.Namespace], int | None]
 """Runs a command, and returns its exit status if that is not 0."""
@@ -40,19 +43,61 @@ def key_of(seed: int) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jax.device_put(np.array([0, seed], np.uint32)), impl="threefry2x32")
 
 
+def add_column_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("columns", "for a file whose columns or keys have other names")
+    for kind in PLAIN_COLUMNS:
+        group.add_argument(f"--{kind}", metavar="COLUMN")
+    outputs = group.add_mutually_exclusive_group()
+    for kind, option in OPTION_OF.items():
+        (group if kind == "true" else outputs).add_argument(
+            f"--{option}", metavar="PATTERN", help=f"such as '*_{kind}', or a column that holds lists"
+        )
+    group.add_argument(
+        "--meta", action="extend", nargs="+", default=[], metavar="COLUMN", help="for rules to use"
+    )
+    group.add_argument(
+        "--concept-names", type=Path, metavar="FILE", help="a .txt file, for lists or numbered columns"
+    )
+
+
+def naming_of(options: argparse.Namespace) -> Naming:
+    return Naming(
+        {kind: name for kind in PLAIN_COLUMNS if (name := getattr(options, kind))},
+        {kind: pattern for kind, option in OPTION_OF.items() if (pattern := getattr(options, option))},
+        options.meta,
+        options.concept_names and read_lines(options.concept_names),
+    )
+
+
 def add_input_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--head", type=Path, metavar="FILE", help="a linear head as .npz or .safetensors")
+    parser.add_argument("--head", type=Path, metavar="FILE", help="a head as .npz, or a model's .safetensors")
+    parser.add_argument(
+        "--head-layers", nargs="+", default=(), metavar="NAME", help="its one or two linear layers"
+    )
     parser.add_argument("--head-inputs", choices=get_args(Inputs), help="what the head consumes")
+    parser.add_argument(
+        "--exclusive", action="store_true", help="concepts named GROUP=VALUE form softmax groups"
+    )
     parser.add_argument("--class-names", type=Path, metavar="FILE", help="a .txt file, in the head's order")
     parser.add_argument("--training", type=Path, metavar="FILE", help="the training set's annotations")
+    add_seed(parser)
+    add_column_options(parser)
 
 
-def read_input(path: Path, options: argparse.Namespace) -> dict[str, Any]:
+def tell(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def read_input(path: Path, options: argparse.Namespace, head: Path | None = None) -> dict[str, Any]:
     """Keyword arguments for `audit`."""
     return read_audit_arguments(
         path,
-        head_path=options.head,
+        naming=naming_of(options),
+        exclusive=options.exclusive,
+        head_path=head or options.head,
+        head_layers=options.head_layers,
         head_inputs=options.head_inputs,
         class_names_path=options.class_names,
         training_path=options.training,
+        tell=tell,
     )

@@ -1,19 +1,44 @@
-"""ECTP and ECSA: the expected change of the prediction, and of the slice, for every row and concept."""
+"""ECTP and ECSA: the expected change of the prediction, and of the slice, under concept interventions."""
 
+from collections.abc import Callable
+
+import chex
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
-from cbslice_jax.core.divergence import LOG_FLOOR, expected_change, kl_in_parts
 from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.heads import BaseHead
+from cbslice_jax.core.kinds import Kinds, check_groups
 from cbslice_jax.core.support.blocks import map_rows, rows_per_block
+from cbslice_jax.core.support.divergence import LOG_FLOOR, kl, kl_in_parts
 from cbslice_jax.core.support.numerics import ON, finite, full_precision
 from cbslice_jax.core.support.shapes import check_context, check_logits, one_row
-from cbslice_jax.core.support.sharding import per_device
+from cbslice_jax.core.support.sharding import Devices, per_device
 
 MAX_UNROLLED = 32
 """Writing out the sums over this many slices makes one kernel, which runs faster and compiles slower."""
+SPAN_ROWS = 8192
+"""The percentiles of scores are those of at most this many rows."""
+
+
+def expected_change(
+    distribution: Callable[[Float[Array, " concepts"]], Float[Array, " outcomes"]],
+    kinds: Kinds,
+    logits: Float[Array, " concepts"],
+    concepts: Int[Array, " chosen"],
+) -> Float[Array, " chosen"]:
+    """(1 − ĉᵢ) · KL(P(hᵢ := off) ‖ P(h)) + ĉᵢ · KL(P(hᵢ := on) ‖ P(h)) for one row, and each chosen i.
+
+    `distribution` gives P's logits. In a group the first term is absent, and i becomes the group's value.
+    """
+    chex.assert_rank([logits, concepts], 1)
+    count, weights = len(concepts), jnp.stack(kinds.weights(logits))[:, concepts]
+    rows = jax.vmap(kinds.switched, (None, 0, 0))(
+        logits, jnp.tile(concepts, 2), jnp.arange(2 * count) >= count
+    )
+    outcomes = jax.vmap(distribution)(jnp.concatenate([rows, logits[None]]))
+    return (weights * kl(outcomes[:-1], outcomes[-1]).reshape(2, count)).sum(0)
 
 
 def prepare(head: BaseHead, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree) -> BaseHead:
@@ -23,6 +48,16 @@ def prepare(head: BaseHead, concept_logits: Float[ArrayLike, "rows concepts"], c
     check_logits(concept_logits)
     check_context(context, jnp.shape(concept_logits)[0])
     return head.prepared(concept_logits, context)
+
+
+def with_span(
+    devices: Devices, head: BaseHead, scores: Float[Array, "rows concepts"], usable: Bool[Array, " rows"]
+) -> BaseHead:
+    """A head on scores gets their percentiles as its `off` and `on`, unless it has its own."""
+    if not head.needs_span:
+        return head
+    sample, size = devices.sample(scores, usable, min(SPAN_ROWS, len(scores) * devices.size))
+    return head.spanning(jnp.where(jnp.arange(len(sample))[:, None] < size, finite(sample), jnp.nan))
 
 
 def num_classes(head: BaseHead, concept_logits: Float[Array, "rows concepts"], context: PyTree) -> int:
@@ -72,41 +107,23 @@ def _ectp(
         head.elements_per_row(concept_logits.shape[1], num_classes(head, concept_logits, context))
     )
 
-    def on_device(_: object, head: BaseHead, rows: PyTree) -> tuple[Float[Array, "rows concepts"], None]:
-        return map_rows(lambda logits, context: head.ectp(finite(logits), context), *rows, block=block), None
+    def on_device(devices: Devices, head: BaseHead, rows: PyTree) -> tuple[Array, None]:
+        logits, context, is_real = rows
+        head = with_span(devices, head, logits, is_real)
+        return map_rows(lambda row, extra: head.ectp(finite(row), extra), logits, context, block=block), None
 
-    return per_device(on_device, head, (concept_logits, context))[0]
-
-
-def slice_change(
-    mixture: Mixture,
-    scores: Float[Array, " slices"],
-    logits: Float[Array, " concepts"],
-    off: Float[Array, "#concepts"],
-    on: Float[Array, "#concepts"],
-    logit_weight: Float[Array, ""] | float = 1.0,
-    *,
-    unroll: bool = False,
-) -> Float[Array, " concepts"]:
-    """One row's ECSA, where the posterior's `scores` hold `logit_weight` times the mixture's log-density."""
-    before = jax.nn.log_softmax(scores)
-    parts = [slice(i, i + 1) for i in range(len(scores))] if unroll else [slice(None)]
-
-    def divergence(values: Float[Array, " concepts"]) -> Float[Array, " concepts"]:
-        shifts = (Mixture(*(field[part] for field in mixture)).shifts(logits, values) for part in parts)
-        after = [before[None, part] + logit_weight * shift for part, shift in zip(parts, shifts, strict=True)]
-        return kl_in_parts(after, [jnp.maximum(before[part], LOG_FLOOR) for part in parts])
-
-    return expected_change(divergence, logits, off, on)
+    return per_device(on_device, head, (concept_logits, context, jnp.ones_like(concept_logits[:, 0], bool)))[
+        0
+    ]
 
 
-@jax.jit
 def ecsa(
     mixture: Mixture,
     concept_logits: Float[ArrayLike, "rows concepts"],
     *,
     off: Float[ArrayLike, "#concepts"] = -ON,
     on: Float[ArrayLike, "#concepts"] = ON,
+    concept_groups: Int[ArrayLike, " concepts"] | None = None,
 ) -> Float[Array, "rows concepts"]:
     """The expected change in slice assignment: how far each concept can move the mixture's posterior.
 
@@ -114,19 +131,33 @@ def ecsa(
       mixture: the slices.
       concept_logits: the logits of the concepts that the mixture covers.
       off, on: the logits that an intervention sets, scalar or per concept.
+      concept_groups: as for a head.
     """
     check_logits(concept_logits, mixture.means.shape[1])
+    return _ecsa(mixture, Kinds(off, on, check_groups(concept_groups)), concept_logits)
 
-    def on_device(_: object, shared: PyTree, rows: PyTree) -> tuple[Float[Array, "rows concepts"], None]:
-        mixture, off, on = shared
 
-        def change(logits: Float[Array, " concepts"]) -> Float[Array, " concepts"]:
-            return slice_change(
-                mixture, mixture.log_joint(logits), logits, off, on, unroll=len(mixture.means) <= MAX_UNROLLED
-            )
+@jax.jit
+@full_precision
+def _ecsa(mixture: Mixture, kinds: Kinds, concept_logits: Array) -> Float[Array, "rows concepts"]:
+    def on_device(_: object, shared: tuple[Mixture, Kinds], rows: Array) -> tuple[Array, None]:
+        block = rows_per_block(shared[0].means.size)
+        return map_rows(lambda logits: _slice_change(*shared, finite(logits)), rows, block=block), None
 
-        return map_rows(
-            lambda logits: change(finite(logits)), rows, block=rows_per_block(mixture.means.size)
-        ), None
+    return per_device(on_device, (mixture, kinds), concept_logits)[0]
 
-    return per_device(on_device, (mixture, off, on), concept_logits)[0]
+
+def _slice_change(mixture: Mixture, kinds: Kinds, logits: Float[Array, " concepts"]) -> Array:
+    """`expected_change` of the posterior, where a switch is a known shift of each slice's score."""
+    if kinds.groups:
+        return expected_change(mixture.log_joint, kinds, logits, jnp.arange(len(logits)))
+    before, slices = jax.nn.log_softmax(mixture.log_joint(logits)), len(mixture.means)
+    parts = [slice(i, i + 1) for i in range(slices)] if slices <= MAX_UNROLLED else [slice(None)]
+
+    def divergence(value: ArrayLike) -> Float[Array, " concepts"]:
+        values = jnp.broadcast_to(jnp.asarray(value, logits.dtype), logits.shape)
+        after = [before[part] + Mixture(*(f[part] for f in mixture)).shifts(logits, values) for part in parts]
+        return kl_in_parts(after, [jnp.maximum(before[part], LOG_FLOOR) for part in parts])
+
+    if_off, if_on = kinds.weights(logits)
+    return if_off * divergence(kinds.off) + if_on * divergence(kinds.on)

@@ -1,11 +1,43 @@
-"""The settings of `discover`."""
+"""The settings of `discover`, and the steps that they stand for."""
 
 import dataclasses
-from typing import Any, Literal, Self, get_args
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import jax
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
 
-Auxiliary = Literal["true", "predicted", "label", "prediction"]
+from cbslice_jax.core.data import Data
+from cbslice_jax.core.explain import ExplainByECSA, ExplainByRepair, Explanation
+from cbslice_jax.core.form.default import FormFromBehaviour
+from cbslice_jax.core.form.fit import Fit
+from cbslice_jax.core.form.loss import Auxiliary
+from cbslice_jax.core.form.optimise import Training
+from cbslice_jax.core.form.published import FormAsPublished, FormBySoftmaxLayer
+from cbslice_jax.core.members import Members
+from cbslice_jax.core.rank import rank_by_evidence, rank_by_gain, rank_by_informativeness
+from cbslice_jax.core.rules.seeds import FailingRules
+from cbslice_jax.core.select import SelectByECTP, Selection
+
+RANKINGS = {"gain": rank_by_gain, "evidence": rank_by_evidence, "informativeness": rank_by_informativeness}
+
+
+@jax.tree_util.register_static
+class Recipe(NamedTuple):
+    """The four steps as hashable callables. Pass it as `config=`, with any of them replaced.
+
+    Attributes:
+      select: `(data) -> Selection`, the error-prone concepts.
+      form: `(key, data, selection) -> Fit`, the slices.
+      explain: `(data, members) -> Explanation`, their keywords and rules.
+      rank: `(data, members, explanation) -> scores`, of which the highest ranks first.
+    """
+
+    select: Callable[[Data], Selection]
+    form: Callable[[PRNGKeyArray, Data, Selection], Fit]
+    explain: Callable[[Data, Members], Explanation]
+    rank: Callable[[Data, Members, Explanation], Float[Array, " slices"]]
 
 
 @jax.tree_util.register_static
@@ -23,12 +55,11 @@ class Config:
         repairs errors, then fills the capacity. "none" keeps all concepts, whatever the capacity.
       concepts_per_class: the paper's t_e; `None` is 3, or 10 with two classes.
       num_keywords: the paper's t_k.
-      warm_start: start from EM on standardised logits, and let a row's annotations, label and
-        prediction help to assign it. Otherwise start at random on raw logits, as published.
-      seed_with_rules: in the warm start, first give a slice to each rule over annotations and
-        label that fails more often than the other rows; EM groups the remaining errors.
-      restarts: EM runs for each candidate number of slices.
-      em_steps: iterations in each.
+      warm_start: form and explain slices by how errors depart from correct rows. Otherwise start at
+        random on raw logits and explain by ECSA, as published; the next three must then keep their defaults.
+      seed_with_rules: start with a slice for each rule that fails more often than the other rows.
+      restarts: the number of patterns to start with, in quarters of `max_slices`.
+      em_steps: iterations of EM in each round.
       model: "linear" replaces the mixture with a softmax layer, and drops L_GMM.
       auxiliary: what the auxiliary heads predict.
       aux_weight: the paper's λ.
@@ -36,13 +67,13 @@ class Config:
       batch_size: errors in each step.
       batches_per_epoch: an epoch is this many batches of evenly spaced errors;
         `None` is one shuffled pass over the errors.
-      rank_by: "informativeness" is the paper's SI. "evidence" is how clearly a slice's rule
-        fails more often than the other rows.
+      rank_by: "gain" is the errors that one fix should remove, "evidence" how clearly a slice's rule
+        fails more often than the other rows, and "informativeness" the paper's SI.
     """
 
     max_slices: int = 32
     num_slices: int | None = None
-    max_concepts: int | None = 32
+    max_concepts: int | None = 128
     max_errors: int | None = 4096
     concept_filter: Literal["ectp+repair", "ectp", "none"] = "ectp+repair"
     concepts_per_class: int | None = None
@@ -50,14 +81,14 @@ class Config:
     warm_start: bool = True
     seed_with_rules: bool = True
     restarts: int = 2
-    em_steps: int = 10
+    em_steps: int = 4
     model: Literal["mixture", "linear"] = "mixture"
     auxiliary: tuple[Auxiliary, ...] = ("true", "predicted")
     aux_weight: float = 10.0
     epochs: int = 8
     batch_size: int = 64
     batches_per_epoch: int | None = 4
-    rank_by: Literal["evidence", "informativeness"] = "evidence"
+    rank_by: Literal["gain", "evidence", "informativeness"] = "gain"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "auxiliary", tuple(self.auxiliary))
@@ -75,6 +106,9 @@ class Config:
                 raise ValueError(f"`{field.name}` must be {allowed}, not {value!r}.")
         if self.model == "linear" and (self.warm_start or not self.auxiliary):
             raise ValueError("`model='linear'` needs `warm_start=False` and at least one auxiliary head.")
+        for name in () if self.warm_start else ("seed_with_rules", "restarts", "em_steps"):
+            if getattr(self, name) != getattr(Config, name):
+                raise ValueError(f"`{name}` has no effect without `warm_start`: leave it out.")
 
     @classmethod
     def paper(cls, **changes: Any) -> Self:
@@ -100,3 +134,45 @@ class Config:
     def slice_capacity(self) -> int:
         """The length of every per-slice array."""
         return self.num_slices or self.max_slices
+
+    def recipe(self) -> Recipe:
+        """The steps that these settings stand for.
+
+        >>> Config.paper().recipe().explain
+        ExplainByECSA(count=5)
+        """
+        select = SelectByECTP(
+            per_class=self.concepts_per_class,
+            capacity=None if self.concept_filter == "none" else self.max_concepts,
+            fill=self.concept_filter != "ectp",
+            max_errors=self.max_errors,
+        )
+        names = "auxiliary", "aux_weight", "epochs", "batch_size", "batches_per_epoch"
+        training, capacity = Training(**{name: getattr(self, name) for name in names}), self.slice_capacity
+        if not self.warm_start:
+            kind = FormBySoftmaxLayer if self.model == "linear" else FormAsPublished
+            published = kind(num_slices=capacity, max_errors=self.max_errors, training=training)
+            return Recipe(select, published, ExplainByECSA(count=self.num_keywords), RANKINGS[self.rank_by])
+        form = FormFromBehaviour(
+            capacity=capacity,
+            fewest=self.num_slices,
+            max_errors=self.max_errors,
+            rules=FailingRules(limit=self.num_slices or max(1, 3 * capacity // 4))
+            if self.seed_with_rules
+            else None,
+            patterns=self.restarts * max(8, self.max_slices // 4, self.num_slices or 0),
+            em_steps=self.em_steps,
+            training=training,
+        )
+        return Recipe(select, form, ExplainByRepair(count=self.num_keywords), RANKINGS[self.rank_by])
+
+
+def as_recipe(config: Config | Recipe, optimizer: optax.GradientTransformation | None = None) -> Recipe:
+    """The steps, with the optimiser in place of the second step's own."""
+    recipe = config.recipe() if isinstance(config, Config) else config
+    if optimizer is None:
+        return recipe
+    if not isinstance(form := recipe.form, FormFromBehaviour | FormAsPublished):
+        raise ValueError("`optimizer` cannot reach a `form` step of your own: give it to that step.")
+    training = dataclasses.replace(form.training, optimizer=optimizer)
+    return recipe._replace(form=dataclasses.replace(form, training=training))

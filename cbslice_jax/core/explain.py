@@ -1,19 +1,22 @@
-"""Step 3: the concepts that explain each slice."""
+"""Step 3: the concepts that explain each slice, and the rule that describes it."""
 
-from typing import NamedTuple, Self
+import dataclasses
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax, nn
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from cbslice_jax.core.change import expected_change
+from cbslice_jax.core.data import Data, Rows
+from cbslice_jax.core.form.reference import class_means
+from cbslice_jax.core.members import Members
+from cbslice_jax.core.rules.rules import Rules
 from cbslice_jax.core.support.numerics import full_precision, ratio
-
-NEGLIGIBLE_ECSA = 0.05
-"""Interventions this weak move next to no member out of a slice."""
 
 
 class Keywords(NamedTuple):
-    """Each slice's concepts with the highest ECSA, best first.
+    """The concepts that explain each slice, best first.
 
     Attributes:
       concept: the concept's index; −1 for an unused place.
@@ -28,62 +31,45 @@ class Keywords(NamedTuple):
     actual: Float[Array, "slices keywords"]
 
 
+class Explanation(NamedTuple):
+    """What step 3 returns.
+
+    Attributes:
+      rules: empty where none covers half of the slice and fails more often than the average.
+      rule_rows: how many rows meet each rule.
+      evidence: how clearly they fail more often than the others, as a penalised log-likelihood ratio.
+    """
+
+    keywords: Keywords
+    rules: Rules
+    rule_rows: Float[Array, " slices"]
+    evidence: Float[Array, " slices"]
+
+
 def membership(posterior: Float[Array, "rows slices"]) -> Float[Array, "rows slices"]:
     """Each row's posterior for its own slice, which is the likeliest, and zero for the others."""
     return posterior * nn.one_hot(posterior.argmax(-1), posterior.shape[-1], dtype=posterior.dtype)
 
 
-class Profile(NamedTuple):
-    """Weighted sums over each slice's members, which add up across blocks and devices."""
+def _readings(probabilities: Array, concepts: Array) -> Float[Array, "*rows 3 concepts"]:
+    return jnp.stack([probabilities, jnp.nan_to_num(concepts), ~jnp.isnan(concepts)], -2)
 
-    size: Float[Array, "slices concepts"]
-    ecsa: Float[Array, "slices concepts"]
-    predicted: Float[Array, "slices concepts"]
-    actual: Float[Array, "slices concepts"]
-    annotated: Float[Array, "slices concepts"]
 
-    @classmethod
-    def of(
-        cls,
-        membership: Float[Array, "rows slices"],
-        ecsa: Float[Array, "rows concepts"],
-        logits: Float[Array, "rows concepts"],
-        concepts: Float[Array, "rows concepts"],
-    ) -> Self:
-        values = [
-            jnp.ones_like(ecsa),
-            ecsa,
-            nn.sigmoid(logits),
-            jnp.nan_to_num(concepts),
-            ~jnp.isnan(concepts),
-        ]
-        return cls(*jnp.split(membership.T @ jnp.concatenate(values, 1), len(values), 1))
+def _best(scores: Float[Array, "slices concepts"], count: int) -> Int[Array, "slices keywords"]:
+    """The concepts with the highest scores; −1 in place of those with a negative one."""
+    scores, concept = lax.top_k(scores, min(count, scores.shape[1]))
+    return jnp.where(scores >= 0, concept, -1)
 
-    def keywords(
-        self,
-        count: int,
-        active: Bool[Array, " concepts"] | bool = True,
-        in_rule: Bool[Array, "slices concepts"] | None = None,
-    ) -> Keywords:
-        """The `count` active concepts with the highest mean ECSA.
 
-        Given `in_rule`, concepts with a `NEGLIGIBLE_ECSA` count as tied. Those in the slice's rule
-        win the tie, and then those whose predicted value sets the slice apart.
-        """
-        ecsa, predicted = ratio(self.ecsa, self.size), ratio(self.predicted, self.size)
-        actual = jnp.where(self.annotated > 0, ratio(self.actual, self.annotated), -1)
-        score = ecsa
-        if in_rule is not None:
-            unusual = jnp.abs(predicted - ratio(self.predicted.sum(0), self.size.sum(0))[None])
-            score = jnp.where(ecsa > NEGLIGIBLE_ECSA, 2 + ecsa, in_rule + unusual)
-        usable = jnp.broadcast_to(active, ecsa.shape) & (self.size > 0)
-        count = min(count, ecsa.shape[1])
-        is_kept = nn.one_hot(
-            lax.top_k(jnp.where(usable, score, -1), count)[1], ecsa.shape[1], dtype=bool
-        ).any(1)
-        ecsa, concept = lax.top_k(jnp.where(usable & is_kept, ecsa, -1), count)
-        means = jnp.take_along_axis(jnp.stack([predicted, actual]), concept[None], 2)
-        return Keywords(jnp.where(ecsa >= 0, concept, -1), jnp.maximum(ecsa, 0), *means)
+def _keywords(concept: Int[Array, "slices keywords"], ecsa: Array, readings: Array) -> Keywords:
+    predicted, actual, annotated = jnp.moveaxis(jnp.take_along_axis(readings, concept[:, None], 2), 1, 0)
+    actual = jnp.where(annotated > 0, ratio(actual, annotated), -1)
+    return Keywords(concept, jnp.where(concept >= 0, ecsa, 0), predicted, actual)
+
+
+def _by_ecsa(ecsa: Array, readings: Array, usable: Bool[Array, "slices #concepts"], count: int) -> Keywords:
+    concept = _best(jnp.where(usable, ecsa, -1), count)
+    return _keywords(concept, jnp.take_along_axis(ecsa, concept, 1), readings)
 
 
 @full_precision
@@ -96,4 +82,99 @@ def keywords(
     count: int = 5,
 ) -> Keywords:
     """Averages ECSA over each slice's members, and keeps the top `count` concepts."""
-    return Profile.of(membership, ecsa, concept_logits, concepts).keywords(count)
+    sizes = membership.sum(0)[:, None]
+    weights = ratio(membership.T, sizes)
+    readings = jnp.tensordot(weights, _readings(nn.sigmoid(concept_logits), concepts), 1)
+    return _by_ecsa(weights @ ecsa, readings, sizes > 0, count)
+
+
+def _ecsa(members: Members, row: Rows, concepts: Int[Array, " chosen"]) -> Float[Array, " chosen"]:
+    """Over the posterior that assigns, with the row's annotations, label and prediction held fixed."""
+    slicer = members.slicer
+    return expected_change(
+        lambda logits: slicer.scores(row._replace(logits=logits)), slicer.kinds, row.logits, concepts
+    )
+
+
+def _describe(data: Data, members: Members) -> tuple[Rules, Array, Array]:
+    """The rule that a slice grew from, or else the one that best picks out its members."""
+    conditions, bits, model = data.conditions, members.bits, members.slicer.behaviour
+    numbers = conditions.describe(bits)
+    if model is not None:
+        seeds = model.rule_numbers[model.component]
+        numbers = jnp.where(seeds.any(1, keepdims=True), seeds, numbers)
+    failing = conditions.judge(numbers, conditions.errors)
+    describes = (failing.gain > 0) & numbers.any(1) & (members.size > 0)
+    return (
+        conditions.rules(numbers).only(describes),
+        failing.size * describes,
+        jnp.maximum(failing.evidence, 0) * describes,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExplainByECSA:
+    """The published keywords: the `count` selected concepts with the highest mean ECSA."""
+
+    count: int = 5
+
+    def __call__(self, data: Data, members: Members) -> Explanation:
+        selection = members.slicer.selection
+
+        def profile(row: Rows, *_: PyTree) -> tuple[Array, Array]:
+            readings = _readings(data.head.kinds.probabilities(row.logits), row.concepts)
+            return _ecsa(members, row, selection.concepts), selection.of(readings)
+
+        ecsa, readings = members.mean(profile, 2 * len(selection.concepts) * selection.class_ectp.shape[1])
+        found = _by_ecsa(ecsa, readings, selection.active & (members.size > 0)[:, None], self.count)
+        concept = jnp.where(found.concept >= 0, selection.concepts[found.concept], -1)
+        return Explanation(found._replace(concept=concept), *_describe(data, members))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExplainByRepair:
+    """The default keywords: the concepts to blame, then those in the rule, then those that set a slice apart.
+
+    A concept's blame is how wrongly it is read, times the share of the true class's deficit that switching
+    it makes up. Where it is not annotated, the class's correct rows say how it should be read.
+
+    Attributes:
+      count: the most keywords.
+      min_blame, min_contrast: a concept with less blame, whose probability also differs less than this from
+        that of its class's correct rows, carries nothing and is left out.
+    """
+
+    count: int = 5
+    min_blame: float = 0.05
+    min_contrast: float = 0.3
+
+    def __call__(self, data: Data, members: Members) -> Explanation:
+        head, kinds, correct = data.head, data.head.kinds, data.correct()
+        usual = class_means(kinds.probabilities(correct.rows.logits), correct, data.num_classes)
+
+        def profile(row: Rows, context: PyTree, _: Array) -> tuple[Array, Array, Array]:
+            chance, is_own = kinds.probabilities(row.logits), jnp.arange(data.num_classes) == row.labels
+            wanted = jnp.where(jnp.isnan(row.concepts), usual[row.labels], row.concepts)
+            before, after = (
+                jnp.where(is_own, -jnp.inf, scores).max(-1) - jnp.where(is_own, scores, 0).sum(-1)
+                for scores in (
+                    head(row.logits, context),
+                    head.intervened(row.logits, wanted > chance, context),
+                )
+            )
+            made_up = jnp.clip(ratio(before - after, before), -1, 1) * ((wanted > chance) | ~kinds.is_grouped)
+            blame = jnp.abs(wanted - chance) * jnp.where(
+                kinds.is_grouped, kinds.over_group("max", made_up), made_up
+            )
+            return blame, chance - usual[row.labels], _readings(chance, row.concepts)
+
+        blame, contrast, readings = members.mean(profile, head.elements_per_row(*usual.shape[::-1]))
+        rules, *figures = _describe(data, members)
+        in_rule = (rules.concept[..., None] == jnp.arange(usual.shape[1])).any(1)
+        scores = jnp.where(jnp.abs(contrast) >= self.min_contrast, jnp.abs(contrast), -1)
+        scores = jnp.where(blame >= self.min_blame, 2 + blame, jnp.where(in_rule, 1.5, scores))
+        concept = _best(scores, self.count)
+        ecsa = members.mean(
+            lambda row, _, own: _ecsa(members, row, concept[own]), 4 * self.count * usual.shape[1]
+        )
+        return Explanation(_keywords(concept, ecsa, readings), rules, *figures)

@@ -2,32 +2,35 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
-from cbslice_jax.core.divergence import MAX_EXPONENT, expected_change, kl, kl_after_unit_shifts
+from cbslice_jax.core.kinds import Kinds, check_groups
 from cbslice_jax.core.support import callables
-from cbslice_jax.core.support.numerics import LARGEST, ON, as_float, full_precision
+from cbslice_jax.core.support.divergence import MAX_EXPONENT, kl, kl_after_unit_shifts
+from cbslice_jax.core.support.numerics import LARGEST, ON, as_float, full_precision, namespace
 from cbslice_jax.core.support.shapes import one_row
 
-Inputs = Literal["logits", "probs", "hard"]
+Inputs = Literal["logits", "probs", "hard", "scores"]
 
 
-def head_input(logits: Float[Array, "*shape"], inputs: Inputs) -> Float[Array, "*shape"]:
+def head_input(outputs: Float[Any, "*rows concepts"], inputs: Inputs, kinds: Kinds) -> Any:
     """What a head of this kind consumes."""
     if inputs == "hard":
-        return (logits > 0).astype(logits.dtype)
-    return jax.nn.sigmoid(logits) if inputs == "probs" else logits
+        return kinds.present(outputs).astype(outputs.dtype)
+    return kinds.probabilities(outputs) if inputs == "probs" else outputs
 
 
-def _two_or_more(outputs: Float[Array, "*batch outputs"]) -> Float[Array, "*batch classes"]:
+def two_or_more(outputs: Float[Any, "*batch outputs"]) -> Float[Any, "*batch classes"]:
     """One logit z is the two-class head (0, z). A class that is masked with −inf becomes merely hopeless."""
-    outputs = jnp.maximum(outputs, -LARGEST)
-    return jnp.concatenate([jnp.zeros_like(outputs), outputs], -1) if outputs.shape[-1] == 1 else outputs
+    xp = namespace(outputs)
+    outputs = xp.maximum(outputs, -LARGEST)
+    return xp.concatenate([xp.zeros_like(outputs), outputs], -1) if outputs.shape[-1] == 1 else outputs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,18 +38,44 @@ class BaseHead:
     """What all heads share. Subclasses define `forward`, and may speed up `intervened`.
 
     Attributes:
-      inputs: what the head consumes: "logits", "probs" or "hard". A wrong guess would be silently
-        wrong, so there is no default.
-      off, on: the logits that an intervention sets, scalar or per concept. `None` is ∓13.8155.
+      inputs: what the head consumes: "logits", "probs", "hard", or "scores" on any scale. A wrong guess
+        would be silently wrong, so there is no default.
+      off, on: the outputs that an intervention sets, scalar or per concept. `None` is ∓13.8155, or the
+        5th and 95th percentiles of scores.
+      concept_groups: for each concept, the number of its exclusive (softmax) group, or −1 for none.
     """
 
     inputs: Inputs = dataclasses.field(metadata={"static": True})
     off: ArrayLike | None = None
     on: ArrayLike | None = None
+    concept_groups: Any = dataclasses.field(default=None, metadata={"static": True})
 
     def __post_init__(self) -> None:
         if self.inputs not in get_args(Inputs):
-            raise ValueError(f"`inputs` must be 'logits', 'probs' or 'hard', not {self.inputs!r}.")
+            raise ValueError(f"`inputs` must be one of {get_args(Inputs)}, not {self.inputs!r}.")
+        object.__setattr__(self, "concept_groups", check_groups(self.concept_groups))
+        if self.inputs == "scores" and self.concept_groups:
+            raise ValueError("Scores cannot form `concept_groups`: give a group's logits instead.")
+
+    @property
+    def kinds(self) -> Kinds:
+        """How its concepts are read and intervened on."""
+        off, on = -ON if self.off is None else self.off, ON if self.on is None else self.on
+        return Kinds(off, on, self.concept_groups, self.inputs == "scores")
+
+    @property
+    def needs_span(self) -> bool:
+        return self.inputs == "scores" and (self.off is None or self.on is None)
+
+    def spanning(self, scores: Float[Any, "rows concepts"]) -> Self:
+        """With these scores' percentiles in place of a missing `off` or `on`."""
+        span = self.kinds.spanning(scores)
+        return dataclasses.replace(
+            self, off=span.off if self.off is None else self.off, on=span.on if self.on is None else self.on
+        )
+
+    def consumed(self, outputs: Float[Any, "*rows concepts"]) -> Float[Any, "*rows concepts"]:
+        return head_input(outputs, self.inputs, self.kinds)
 
     def forward(self, values: Float[Array, " concepts"], context: PyTree) -> Float[Array, " outputs"]:
         """The model's own outputs, from the values that it consumes."""
@@ -57,29 +86,22 @@ class BaseHead:
         self, logits: Float[ArrayLike, " concepts"], context: PyTree = None
     ) -> Float[Array, " classes"]:
         """One row's class logits."""
-        return _two_or_more(as_float(self.forward(head_input(as_float(logits), self.inputs), context)))
+        return two_or_more(as_float(self.forward(self.consumed(as_float(logits)), context)))
 
     def intervened(
-        self, logits: Float[Array, " concepts"], values: Float[Array, " concepts"], context: PyTree
+        self, logits: Float[Array, " concepts"], on: Bool[ArrayLike, "#concepts"], context: PyTree
     ) -> Float[Array, "concepts classes"]:
-        """Row i holds the class logits after setting concept i, and only that, to `values[i]`."""
-        changed, unchanged = head_input(values, self.inputs), head_input(logits, self.inputs)
-        rows = jnp.where(jnp.eye(len(logits), dtype=bool), changed[None], unchanged[None])
-        return _two_or_more(as_float(jax.vmap(self.forward, (0, None))(rows, context)))
+        """Row i holds the class logits after switching concept i on or off, as `on[i]` says."""
+        values, (own, rest) = self.consumed(logits), self._settings(logits, on)
+        is_own = jnp.eye(len(logits), dtype=bool)
+        rows = jnp.where(is_own, own, jnp.where(self.kinds.over_group("max", is_own), rest, values))
+        return two_or_more(as_float(jax.vmap(self.forward, (0, None))(rows, context)))
 
     def ectp(self, logits: Float[Array, " concepts"], context: PyTree) -> Float[Array, " concepts"]:
         """One row's expected change in the class distribution."""
-        before = self(logits, context)
-        return expected_change(
-            lambda values: kl(self.intervened(logits, values, context), before), logits, *self.extremes
-        )
-
-    @property
-    def extremes(self) -> tuple[Float[Array, "#concepts"], Float[Array, "#concepts"]]:
-        """The off and on logits."""
-        return jnp.asarray(-ON if self.off is None else self.off), jnp.asarray(
-            ON if self.on is None else self.on
-        )
+        before, (if_off, if_on) = self(logits, context), self.kinds.weights(logits)
+        off, on = (kl(self.intervened(logits, on, context), before) for on in (False, True))
+        return if_off * off + if_on * on
 
     def elements_per_row(self, concepts: int, classes: int) -> int:
         """The size of the largest array that one row's `ectp` needs."""
@@ -88,17 +110,35 @@ class BaseHead:
     def prepared(self, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree) -> "BaseHead":
         """Checks shapes, and returns the fastest equivalent head, with the weights of this moment."""
         concepts = jnp.shape(concept_logits)[1]
-        for name, value in (("off", self.off), ("on", self.on)):
-            if value is not None and jnp.shape(value) not in ((), (concepts,)):
+        for name in ("off", "on", "concept_groups"):
+            if (shape := np.shape(getattr(self, name))) not in ((), (concepts,)):
                 raise ValueError(
-                    f"`{name}` must be a scalar or have shape ({concepts},), not {jnp.shape(value)}."
+                    f"`{name}` must have one entry for each of {concepts} concepts, not {shape}."
                 )
         return self
 
-    def _shift(
-        self, logits: Float[Array, " concepts"], values: Float[Array, " concepts"]
-    ) -> Float[Array, " concepts"]:
-        return head_input(values, self.inputs) - head_input(logits, self.inputs)
+    def _settings(
+        self, logits: Float[Array, " concepts"], on: Bool[ArrayLike, "#concepts"]
+    ) -> tuple[Float[Array, " concepts"], Float[Array, " concepts"]]:
+        """What the head consumes for each concept when it is switched, and when a rival is chosen."""
+        kinds, alone = self.kinds, Kinds()
+        high, low = (
+            head_input(jnp.broadcast_to(jnp.asarray(value, logits.dtype), logits.shape), self.inputs, alone)
+            for value in (kinds.on, kinds.off)
+        )
+        if self.inputs in ("probs", "hard"):
+            high, low = jnp.where(kinds.is_grouped, 1, high), jnp.where(kinds.is_grouped, 0, low)
+        return jnp.where(on | kinds.is_grouped, high, low), low
+
+    def _shifts(
+        self, logits: Float[Array, " concepts"], on: Bool[ArrayLike, "#concepts"], weight: ArrayLike
+    ) -> Float[Array, "concepts outputs"]:
+        """Row i is the change in `values @ weight` from switching concept i."""
+        values, (own, rest) = self.consumed(logits), self._settings(logits, on)
+        weight = jnp.asarray(weight, logits.dtype)
+        if self.concept_groups is None:
+            return (own - values)[:, None] * weight
+        return (own - rest)[:, None] * weight + self.kinds.over_group("sum", (rest - values) * weight.T).T
 
 
 def _check_layer(name: str, weight: ArrayLike, bias: ArrayLike | None, width: int) -> None:
@@ -111,15 +151,10 @@ def _check_layer(name: str, weight: ArrayLike, bias: ArrayLike | None, width: in
         raise ValueError(f"`{name}bias` must have shape ({shape[1]},), not {jnp.shape(bias)}.")
 
 
-def _affine(
-    values: Float[Array, "*batch inputs"], weight: ArrayLike, bias: ArrayLike | None
-) -> Float[Array, "*batch outputs"]:
-    product = values @ jnp.asarray(weight, values.dtype)
-    return (
-        product
-        if bias is None
-        else product + jnp.broadcast_to(jnp.asarray(bias, values.dtype), product.shape)
-    )
+def _affine(values: Float[Any, "*batch inputs"], weight: ArrayLike, bias: ArrayLike | None) -> Any:
+    xp = namespace(values)
+    product = values @ xp.asarray(weight, values.dtype)
+    return product if bias is None else product + xp.asarray(bias, values.dtype)
 
 
 @jax.tree_util.register_dataclass
@@ -135,14 +170,13 @@ class LinearHead(BaseHead):
     weight: Float[ArrayLike, "concepts outputs"]
     bias: Float[ArrayLike, " outputs"] | None = None
 
-    def forward(self, values: Float[Array, " concepts"], context: PyTree) -> Float[Array, " outputs"]:
+    def forward(self, values: Float[Any, "*rows concepts"], context: PyTree) -> Float[Any, "*rows outputs"]:
         return _affine(values, self.weight, self.bias)
 
     def intervened(
-        self, logits: Float[Array, " concepts"], values: Float[Array, " concepts"], context: PyTree
+        self, logits: Float[Array, " concepts"], on: Bool[ArrayLike, "#concepts"], context: PyTree
     ) -> Float[Array, "concepts classes"]:
-        weight = _two_or_more(jnp.asarray(self.weight, logits.dtype))
-        return self(logits)[None] + self._shift(logits, values)[:, None] * weight
+        return self(logits)[None] + self._shifts(logits, on, two_or_more(jnp.asarray(self.weight)))
 
     def ectp(self, logits: Float[Array, " concepts"], context: PyTree) -> Float[Array, " concepts"]:
         if not self._uses_products:
@@ -152,10 +186,10 @@ class LinearHead(BaseHead):
 
         def by_products() -> Float[Array, " concepts"]:
             up, down = (kl_after_unit_shifts(sign * weight, self(logits)) for sign in (1, -1))
-            flipped = jnp.where(logits > 0, down, up)
-            return expected_change(
-                lambda values: jnp.abs(self._shift(logits, values)) * flipped, logits, *self.extremes
-            )
+            chances = self.kinds.weights(logits)
+            moves = (self._settings(logits, on)[0] != self.consumed(logits) for on in (False, True))
+            flips = sum(chance * moved for chance, moved in zip(chances, moves, strict=True))
+            return flips * jnp.where(logits > 0, down, up)
 
         return lax.cond(
             weight.max() <= MAX_EXPONENT, by_products, lambda: BaseHead.ectp(self, logits, context)
@@ -163,11 +197,13 @@ class LinearHead(BaseHead):
 
     @property
     def _uses_products(self) -> bool:
-        return self.inputs == "hard" and jnp.shape(self.weight)[1] > 16
+        return self.inputs == "hard" and self.concept_groups is None and jnp.shape(self.weight)[1] > 16
 
     def elements_per_row(self, concepts: int, classes: int) -> int:
         if self._uses_products:
             return 2 * max(concepts, classes)
+        if self.concept_groups:
+            return 2 * concepts * classes
         # Shifted logits are fused into the sums over classes, and with two classes never stored.
         return -(-concepts * classes // (8 if classes == 2 else 4))
 
@@ -186,17 +222,18 @@ class MLPHead(BaseHead):
     weight: Float[ArrayLike, "hidden outputs"]
     bias: Float[ArrayLike, " outputs"] | None
 
-    def forward(self, values: Float[Array, " concepts"], context: PyTree) -> Float[Array, " outputs"]:
-        return _affine(
-            jax.nn.relu(_affine(values, self.hidden_weight, self.hidden_bias)), self.weight, self.bias
-        )
+    def hidden(self, values: Float[Any, "*rows concepts"]) -> Float[Any, "*rows hidden"]:
+        return namespace(values).maximum(_affine(values, self.hidden_weight, self.hidden_bias), 0)
+
+    def forward(self, values: Float[Any, "*rows concepts"], context: PyTree) -> Float[Any, "*rows outputs"]:
+        return _affine(self.hidden(values), self.weight, self.bias)
 
     def intervened(
-        self, logits: Float[Array, " concepts"], values: Float[Array, " concepts"], context: PyTree
+        self, logits: Float[Array, " concepts"], on: Bool[ArrayLike, "#concepts"], context: PyTree
     ) -> Float[Array, "concepts classes"]:
-        hidden = _affine(head_input(logits, self.inputs), self.hidden_weight, self.hidden_bias)
-        shifts = self._shift(logits, values)[:, None] * jnp.asarray(self.hidden_weight, logits.dtype)
-        return _two_or_more(_affine(jax.nn.relu(hidden[None] + shifts), self.weight, self.bias))
+        hidden = _affine(self.consumed(logits), self.hidden_weight, self.hidden_bias)
+        shifted = hidden[None] + self._shifts(logits, on, self.hidden_weight)
+        return two_or_more(_affine(jax.nn.relu(shifted), self.weight, self.bias))
 
     def elements_per_row(self, concepts: int, classes: int) -> int:
         return concepts * max(jnp.shape(self.weight)[0], classes) // 2
@@ -231,8 +268,9 @@ class Head(BaseHead):
         inputs: Inputs,
         off: ArrayLike | None = None,
         on: ArrayLike | None = None,
+        concept_groups: Any = None,
     ) -> None:
-        super().__init__(inputs=inputs, off=off, on=on)
+        super().__init__(inputs=inputs, off=off, on=on, concept_groups=concept_groups)
         object.__setattr__(self, "function", callables.as_pytree(function, variables))
 
     def forward(self, values: Float[Array, " concepts"], context: PyTree) -> Float[Array, " outputs"]:
@@ -253,7 +291,8 @@ class Head(BaseHead):
 
     def _structured(self) -> BaseHead | None:
         """The same head as plain arrays, where its interventions are known shifts."""
-        call, settings = self.function, dict[str, Any](inputs=self.inputs, off=self.off, on=self.on)
+        call = self.function
+        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(BaseHead)}
         if isinstance(call, callables.LinenCall) and callables.is_layer(call.module, "linen", "Dense"):
             parameters = callables.unboxed(call.variables["params"])
             return LinearHead(parameters["kernel"], parameters.get("bias"), **settings)

@@ -1,43 +1,32 @@
-"""Step 4: slice informativeness."""
+"""Step 4: a score for each slice. The highest ranks first."""
 
 import math
-from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import entr
 from jaxtyping import Array, Float, Int
 
+from cbslice_jax.core.data import Data
+from cbslice_jax.core.explain import Explanation
+from cbslice_jax.core.members import Members
 from cbslice_jax.core.support.numerics import as_float, full_precision, ratio
 
-
-class Coherence(NamedTuple):
-    """Weighted sums over each slice's members, which add up across blocks and devices."""
-
-    predictions: Float[Array, "slices classes"]
-    directions: Float[Array, "slices concepts"]
-
-    @classmethod
-    def of(
-        cls,
-        membership: Float[Array, "rows slices"],
-        logits: Float[Array, "rows concepts"],
-        predictions: Int[Array, " rows"],
-        num_classes: int,
-    ) -> Self:
-        one_hot = jax.nn.one_hot(predictions, num_classes, dtype=logits.dtype)
-        return cls(membership.T @ one_hot, membership.T @ (logits / _length(logits)[:, None]))
-
-    def informativeness(self, size_scale: float = 10.0) -> Float[Array, " slices"]:
-        size = self.predictions.sum(-1)
-        shares, centroid = (ratio(total, size[:, None]) for total in self)
-        consistency = 1 - entr(jnp.maximum(shares, 1e-30)).sum(-1) / math.log(shares.shape[1])
-        # The mean cosine between unit vectors and their centroid is the centroid's length.
-        return -jnp.expm1(-size / size_scale) * (consistency + (1 + _length(centroid)) / 2) / 2
+SIZE_SCALE = 10.0
 
 
 def _length(vectors: Float[Array, "rows concepts"]) -> Float[Array, " rows"]:
     return jnp.sqrt(jnp.maximum((vectors**2).sum(-1), 1e-24))
+
+
+def _informativeness(
+    predictions: Float[Array, "slices classes"], direction: Float[Array, "slices concepts"], size_scale: float
+) -> Float[Array, " slices"]:
+    size = predictions.sum(-1)
+    shares = jnp.maximum(ratio(predictions, size[:, None]), 1e-30)
+    consistency = 1 - entr(shares).sum(-1) / math.log(shares.shape[1])
+    # The mean cosine between unit vectors and their centroid is the centroid's length.
+    return -jnp.expm1(-size / size_scale) * (consistency + (1 + _length(direction)) / 2) / 2
 
 
 @full_precision
@@ -47,7 +36,7 @@ def informativeness(
     predictions: Int[Array, " rows"],
     num_classes: int,
     *,
-    size_scale: float = 10.0,
+    size_scale: float = SIZE_SCALE,
 ) -> Float[Array, " slices"]:
     """SI = ρ · ½ · (MC + (1 + SC) / 2), in [0, 1]; zero for an empty slice.
 
@@ -57,6 +46,31 @@ def informativeness(
     Args:
       membership: each member's posterior for its own slice, and zero elsewhere; see `membership`.
     """
-    return Coherence.of(membership, as_float(concept_logits), predictions, num_classes).informativeness(
-        size_scale
-    )
+    logits = as_float(concept_logits)
+    counts = membership.T @ jax.nn.one_hot(predictions, num_classes, dtype=logits.dtype)
+    direction = ratio(membership.T @ (logits / _length(logits)[:, None]), counts.sum(1, keepdims=True))
+    return _informativeness(counts, direction, size_scale)
+
+
+def rank_by_informativeness(
+    data: Data, members: Members, explanation: Explanation
+) -> Float[Array, " slices"]:
+    """The paper's SI."""
+    return _informativeness(members.weighted_predictions, members.direction, SIZE_SCALE)
+
+
+def rank_by_evidence(data: Data, members: Members, explanation: Explanation) -> Float[Array, " slices"]:
+    """How clearly a slice's rule fails more often than the other rows. The rest follow by SI."""
+    evidence = explanation.evidence
+    return jnp.where(evidence > 0, 1 + evidence, rank_by_informativeness(data, members, explanation))
+
+
+def rank_by_gain(data: Data, members: Members, explanation: Explanation) -> Float[Array, " slices"]:
+    """The errors that one fix should remove.
+
+    For a rule, those beyond the usual rate. For a pattern, its errors times its coherence squared.
+    """
+    usual_rate, model = data.num_errors / jnp.maximum(data.class_sizes.sum(), 1), members.slicer.behaviour
+    excess = jnp.where(explanation.evidence > 0, members.size - usual_rate * explanation.rule_rows, 0)
+    coherence = _length(members.direction) ** 2 if model is None else model.coherence[model.component]
+    return jnp.maximum(excess, members.size * coherence**2)

@@ -1,5 +1,6 @@
 """Step 1: the error-prone concepts."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -7,11 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from cbslice_jax.core.config import Config
-from cbslice_jax.core.heads import BaseHead
-from cbslice_jax.core.rows import Sample
-from cbslice_jax.core.support.blocks import rows_per_block, sum_blocks
-from cbslice_jax.core.support.numerics import finite, ratio
+from cbslice_jax.core.data import Data, Rows
+from cbslice_jax.core.kinds import Kinds
+from cbslice_jax.core.support.blocks import rows_per_block, sum_blocks, sums_by
+from cbslice_jax.core.support.numerics import ratio
 
 
 class Selection(NamedTuple):
@@ -27,6 +27,16 @@ class Selection(NamedTuple):
     active: Bool[Array, " selected"]
     class_ectp: Float[Array, "classes concepts"]
 
+    def of(self, values: Float[Array, "*rows concepts"], unused: float = 0) -> Float[Array, "*rows selected"]:
+        """The selected columns, with `unused` in the places that are not in use."""
+        return jnp.where(self.active, jnp.take(values, self.concepts, -1, mode="clip"), unused)
+
+    def narrow(self, rows: Rows, kinds: Kinds) -> Rows:
+        """The rows with only these concepts, as standard logits."""
+        return rows._replace(
+            logits=self.of(kinds.standard(rows.logits)), concepts=self.of(rows.concepts, jnp.nan)
+        )
+
 
 def top_concepts(class_scores: Float[Array, "classes concepts"], per_class: int) -> Bool[Array, " concepts"]:
     """The union of each class's best concepts. A class whose scores are all zero adds none.
@@ -39,44 +49,58 @@ def top_concepts(class_scores: Float[Array, "classes concepts"], per_class: int)
     return ((best[..., None] == jnp.arange(concepts)[None, None]) & (scores[:, :1, None] > 0)).any((0, 1))
 
 
-def select_concepts(head: BaseHead, sample: Sample, classes: int, config: Config) -> Selection:
-    """Keeps the concepts with the highest mean ECTP among each class's errors."""
-    concepts = sample.rows.logits.shape[1]
-    capacity = concepts if config.concept_filter == "none" else min(concepts, config.max_concepts or concepts)
-    per_class = config.concepts_per_class or (10 if classes == 2 else 3)
-    keeps_all = config.concept_filter != "ectp" and capacity == concepts
-    # A confident concept has almost no ECTP, even where flipping it would repair the error.
-    adds_repair = config.concept_filter == "ectp+repair" and not keeps_all
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SelectByECTP:
+    """Keeps the concepts with the highest mean ECTP among each class's errors.
 
-    def scores(
-        logits: Float[Array, " concepts"], label: Int[Array, ""], context: PyTree
-    ) -> Float[Array, "kinds concepts"]:
-        change = head.ectp(logits, context)
-        if not adds_repair:
-            return change[None]
-        flipped = head.intervened(logits, jnp.where(logits > 0, *head.extremes).astype(logits.dtype), context)
-        return jnp.stack([change, flipped[:, label] >= flipped.max(-1)])
+    Attributes:
+      per_class: the paper's t_e; `None` is 3, or 10 with two classes.
+      capacity: the most concepts to keep; `None` is no limit.
+      fill: also keep those whose flip repairs errors, and then fill the capacity. A confident concept
+        has almost no ECTP even where it is the cause, and a hidden cause leaves traces in all of them.
+      max_errors: the most errors to look at; `None` is all.
+    """
 
-    def class_totals(
-        rows: PyTree, counted: Bool[Array, " block"]
-    ) -> tuple[Float[Array, "kinds classes concepts"], Float[Array, " classes"]]:
-        logits, labels, context = rows
-        in_class = jax.nn.one_hot(jnp.where(counted, labels, -1), classes, dtype=logits.dtype)
-        row_scores = jnp.nan_to_num(jax.vmap(scores)(logits, labels, context), posinf=0).astype(logits.dtype)
-        return jnp.einsum("rc,rsk->sck", in_class, row_scores), in_class.sum(0)
+    per_class: int | None = None
+    capacity: int | None = 128
+    fill: bool = True
+    max_errors: int | None = 4096
 
-    totals, errors = sum_blocks(
-        class_totals,
-        (finite(sample.rows.logits), sample.rows.labels, sample.context),
-        count=sample.size,
-        block=min(128, rows_per_block(head.elements_per_row(concepts, classes))),
-    )
-    class_ectp = ratio(totals[0], errors[:, None])
-    if keeps_all:
-        return Selection(jnp.arange(concepts, dtype=jnp.int32), jnp.ones(concepts, bool), class_ectp)
+    def __call__(self, data: Data) -> Selection:
+        head, classes, sample = data.head, data.num_classes, data.errors(self.max_errors)
+        concepts = sample.rows.logits.shape[1]
+        capacity, per_class = (
+            min(concepts, self.capacity or concepts),
+            self.per_class or (10 if classes == 2 else 3),
+        )
+        keeps_all = self.fill and capacity == concepts
 
-    chosen = top_concepts(totals.reshape(-1, concepts), per_class)
-    share = ratio(totals.sum(1), totals.sum((1, 2))[:, None]).mean(0)
-    kept = lax.top_k(chosen + share, capacity if adds_repair else min(capacity, classes * per_class))[1]
-    # A head that no concept can move leaves nothing to choose by.
-    return Selection(kept, chosen[kept] | adds_repair | ~chosen.any(), class_ectp)
+        def scores(logits: Array, label: Int[Array, ""], context: PyTree) -> Float[Array, "kinds concepts"]:
+            change = head.ectp(logits, context)
+            if keeps_all or not self.fill:
+                return change[None]
+            flipped = head.intervened(logits, ~head.kinds.present(logits), context)
+            return jnp.stack([change, flipped[:, label] >= flipped.max(-1)])
+
+        def class_totals(rows: PyTree, counted: Bool[Array, " block"]) -> tuple[Array, Array]:
+            row_scores = jnp.nan_to_num(jax.vmap(scores)(*rows), posinf=0).astype(rows[0].dtype)
+            labels = jnp.where(counted, rows[1], -1)
+            return sums_by(labels, row_scores, classes), sums_by(labels, counted.astype(jnp.int32), classes)
+
+        totals, errors = sum_blocks(
+            class_totals,
+            (sample.rows.logits, sample.rows.labels, sample.context),
+            count=sample.size,
+            block=min(
+                max(128, data.num_rows // 32), rows_per_block(head.elements_per_row(concepts, classes))
+            ),
+        )
+        class_ectp = ratio(totals[:, 0], errors[:, None])
+        if keeps_all:
+            return Selection(jnp.arange(concepts, dtype=jnp.int32), jnp.ones(concepts, bool), class_ectp)
+
+        chosen = top_concepts(totals.reshape(-1, concepts), per_class)
+        share = ratio(totals.sum(0), totals.sum((0, 2))[:, None]).mean(0)
+        kept = lax.top_k(chosen + share, capacity if self.fill else min(capacity, classes * per_class))[1]
+        # A head that no concept can move leaves nothing to choose by.
+        return Selection(kept, chosen[kept] | self.fill | ~chosen.any(), class_ectp)

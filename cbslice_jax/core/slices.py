@@ -1,15 +1,26 @@
 """What `discover` returns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from cbslice_jax.core.explain import Keywords
+from cbslice_jax.core.data import Data, Status
+from cbslice_jax.core.explain import Explanation, Keywords
+from cbslice_jax.core.form.fit import Fit
 from cbslice_jax.core.form.loss import Losses
 from cbslice_jax.core.form.mixture import Mixture
+from cbslice_jax.core.members import Members
+from cbslice_jax.core.rank import rank_by_informativeness
 from cbslice_jax.core.rules.rules import Rules
 from cbslice_jax.core.select import Selection
 from cbslice_jax.core.slicer import Slicer
+from cbslice_jax.core.support.blocks import take
+from cbslice_jax.core.support.shapes import check_shape
+
+SHOWN_SLICES = 10
 
 
 class Diagnostics(NamedTuple):
@@ -37,11 +48,11 @@ class Slices(NamedTuple):
       active: which slices have members.
       size: how many.
       informativeness: the paper's SI.
-      evidence: how clearly the rule that a slice grew from fails more often than the other rows,
-        as a penalised log-likelihood ratio; 0 for a slice without one.
+      evidence: how clearly its rule fails more often than the other rows, as a penalised
+        log-likelihood ratio; 0 for a slice without one.
       label, prediction: the commonest among the members.
-      keywords: the concepts with the highest ECSA.
-      rules: a short description of each slice in annotations and label.
+      keywords: the concepts that explain it.
+      rules: a short description in annotations, metadata and label; empty where there is none.
       slicer: assigns new rows; see `assign`.
     """
 
@@ -59,6 +70,66 @@ class Slices(NamedTuple):
     rules: Rules
     slicer: Slicer
     diagnostics: Diagnostics
+
+    @classmethod
+    def ranked(
+        cls,
+        data: Data,
+        fit: Fit | None,
+        members: Members,
+        explanation: Explanation,
+        scores: Array,
+        status: Array,
+    ) -> tuple[Self, Int[Array, " slices"]]:
+        """The steps' results in the order of their scores, without per-row fields; and each slice's rank."""
+        check_shape("recipe.rank", scores, len(members.size))
+        scores = jnp.where(members.size > 0, jnp.nan_to_num(scores.astype(jnp.float32)), -jnp.inf)
+        order, per_row = jax.lax.top_k(scores, len(scores))[1], (None,) * 3
+        size, *figures = take(
+            (
+                members.size,
+                rank_by_informativeness(data, members, explanation),
+                explanation.evidence,
+                *(counts.argmax(1).astype(jnp.int32) for counts in (members.labels, members.predictions)),
+                explanation.keywords,
+                explanation.rules,
+            ),
+            order,
+        )
+        active = members.size[order] > 0
+        _, losses, fitted, flags = fit or (None, None, 0, 0)
+        diagnostics = Diagnostics(
+            losses or Losses(jnp.zeros(0), jnp.zeros(0), {}), data.num_errors, jnp.int32(fitted)
+        )
+        fields: Any = (
+            *per_row,
+            status | flags,
+            active,
+            size,
+            *figures,
+            members.slicer.reordered(order, active),
+            diagnostics,
+        )
+        return cls(*fields), (order == jnp.arange(len(order))[:, None]).argmax(1).astype(jnp.int32)
+
+    def __repr__(self) -> str:
+        if isinstance(self.size, jax.core.Tracer) or getattr(self.size, "ndim", None) != 1:
+            return f"Slices(size: {getattr(self.size, 'shape', None)}, ...)"
+        size, label, prediction, concepts = map(
+            np.asarray, (self.size, self.label, self.prediction, self.keywords.concept)
+        )
+        lines = [
+            f"  {rank}: {size[rank]} errors, mostly {label[rank]} → {prediction[rank]}, "
+            f"keywords {row[row >= 0].tolist()}"
+            for rank, row in enumerate(concepts[: min(SHOWN_SLICES, np.count_nonzero(size))])
+        ]
+        errors, status = int(self.diagnostics.num_errors), Status(int(self.status)).name
+        return "\n".join(
+            [
+                f"Slices({np.count_nonzero(size)} with {size.sum()} of {errors} errors, status {status})",
+                *lines,
+            ]
+        )
 
     @property
     def mixture(self) -> Mixture:

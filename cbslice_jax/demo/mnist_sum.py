@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, UInt8
+from scipy.ndimage import gaussian_filter
 
 Pair = tuple[int, int]
 
@@ -99,10 +100,20 @@ def build_mnist_sum(
     )
 
 
-def packaged_splits(rng: np.random.Generator) -> tuple[MnistSum, MnistSum]:
-    """The paper's training and validation sets, from the digits in this package (see mnist_digits.txt)."""
+def with_blur(rng: np.random.Generator, split: MnistSum, share: float = 0.03) -> MnistSum:
+    """Blurs some of the images that are in no planted group, and makes them one."""
+    rows = np.flatnonzero((rng.random(len(split.labels)) < share) & (split.groups < 0))
+    images, groups = split.images.copy(), split.groups.copy()
+    images[rows], groups[rows] = gaussian_filter(images[rows], 3.5, axes=(1, 2)), len(split.group_names)
+    return split._replace(images=images, groups=groups, group_names=[*split.group_names, "blurred"])
+
+
+def packaged_splits(rng: np.random.Generator, later: int = 1) -> list[MnistSum]:
+    """The paper's training set, and `later` sets with some blur, all from different digits."""
     with files(__package__).joinpath("mnist_digits.npz").open("rb") as file, np.load(file) as mnist:
-        return (
-            build_mnist_sum(rng, mnist["train_digits"], mnist["train_labels"]),
-            build_mnist_sum(rng, mnist["validation_digits"], mnist["validation_labels"]),
-        )
+        training = build_mnist_sum(rng, mnist["train_digits"], mnist["train_labels"])
+        digits, labels = mnist["validation_digits"], mnist["validation_labels"]
+    return [
+        training,
+        *(with_blur(rng, build_mnist_sum(rng, digits[i::later], labels[i::later])) for i in range(later)),
+    ]

@@ -1,4 +1,4 @@
-"""`cbslice demo`: trains a CBM on data with rare groups, and checks whether the audit finds them."""
+"""`cbslice demo`: trains a CBM, finds the failures planted in its data, fixes some, and verifies the fix."""
 
 import sys
 from pathlib import Path
@@ -7,79 +7,90 @@ import jax
 import numpy as np
 import optax
 from flax import nnx
-from jaxtyping import Int
 
 import cbslice_jax as cb
+from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.demo.mnist_sum import MnistSum, packaged_splits
+from cbslice_jax.io.saved import write_report
 from cbslice_jax.io.text import printable
 from cbslice_jax.models import CBM, SmallCNN, train
+from cbslice_jax.report import causes, wording
+from cbslice_jax.report.terminal import wrap
 
 _SGD = optax.sgd(0.01, momentum=0.9)  # The paper's optimiser.
 
-_INTRODUCTION = """\
-MNIST-Sum: a model reads two handwritten digits from 0 to 3 and gives their sum, by way of nine
-concepts: the left digit, the right digit, and whether the image is red. Three groups are rare in
-its training data: the pair (2, 2), a (1, 1) that is not red, and a (0, 3) that is.
-The audit is not told about them. Digits: MNIST, by LeCun, Cortes and Burges (CC BY-SA 3.0).
+_TRAIN = """\
+1. TRAIN. A model reads two handwritten digits from 0 to 3 and gives their sum, by way of nine
+concepts: each digit, and whether the image is red. Three groups are rare in its training data, and
+some later images are blurred, which no concept describes. The audit is told none of this.
+Digits: MNIST, by LeCun, Cortes and Burges (CC BY-SA 3.0).
+"""
+_FIX = """\
+3. FIX. The head is refitted on the training rows, with those of confirmed rules weighted up.
+That cannot cure the blur, which needs the encoder to be trained on blurred images.
+
+4. VERIFY, on fresh digits.
 """
 
 
 def run(out: Path, seed: int) -> None:
-    """Trains the model, audits it, saves the report in `out`, and prints what was found."""
-    print(_INTRODUCTION, flush=True)
-    training, validation = packaged_splits(np.random.default_rng(seed))
+    """Tells the story, and saves the report in `out`, with the comparison beside its page."""
+    print(_TRAIN, flush=True)
+    training, validation, fresh = packaged_splits(np.random.default_rng(seed), later=2)
     model_key, train_key, audit_key = jax.random.split(jax.random.key(seed), 3)
-
     rngs = nnx.Rngs(model_key)
     backbone = SmallCNN(training.images.shape[1:], rngs=rngs)
     model = CBM(backbone, len(training.concept_names), len(training.class_names), inputs="hard", rngs=rngs)
-    train(
-        train_key,
-        model,
-        training.images,
-        training.concepts,
-        training.labels,
-        scheme="sequential",
-        optimizer=_SGD,
+    train(train_key, model, *training[:3], scheme="sequential", optimizer=_SGD)
+
+    def audit(head: BaseHead, rows: MnistSum) -> cb.Report:
+        return cb.audit(
+            audit_key,
+            head,
+            cb.encode(model.encoder, rows.images, progress=False),
+            rows.concepts,
+            rows.labels,
+            concept_names=rows.concept_names,
+            class_names=rows.class_names,
+            images=rows.images,
+            training_concepts=training.concepts,
+        )
+
+    report = audit(model.head, validation)
+    print(
+        wrap("", f"2. FIND. {wording.overview(report.to_dict())}"),
+        planted_groups(validation, report),
+        sep="\n\n",
+        end="\n\n",
     )
 
-    report = cb.audit(
-        audit_key,
-        model.head,
-        cb.encode(model.encoder, validation.images),
-        validation.concepts,
-        validation.labels,
-        concept_names=validation.concept_names,
-        class_names=validation.class_names,
-        images=validation.images,
-        training_concepts=training.concepts,
-        progress=True,
+    print(_FIX, flush=True)
+    weights = report.training_weights(
+        training.concepts, training.labels, metadata=cb.measures(images=training.images)
     )
-    report.save(out)
+    head = cb.refit_head(
+        model.head, cb.encode(model.encoder, training.images, progress=False), training.labels, weights
+    )
+    comparison = cb.compare(audit(model.head, fresh), audit(head, fresh))
+    write_report(
+        out, report._contents, {"report.html": report.to_html(), "comparison.html": comparison.to_html()}
+    )
+    print(comparison, flush=True)
+    pages = (printable(str(out / name)) for name in ("report.html", "comparison.html"))
+    print("\nFull report, with example images: {}\nFull comparison: {}".format(*pages), file=sys.stderr)
 
-    rules = [found["rule"] for found in report.to_dict()["slices"]]
-    print(report, compare(validation, report.predictions, report.assignment, rules), sep="\n\n", flush=True)
-    print(f"\nFull report, with example images: {printable(str(out / 'report.html'))}", file=sys.stderr)
 
-
-def compare(
-    data: MnistSum,
-    predictions: Int[np.ndarray, " rows"],
-    assignment: Int[np.ndarray, " rows"],
-    rules: list[str],
-) -> str:
+def planted_groups(data: MnistSum, report: cb.Report) -> str:
     """A table of the planted groups, each beside the slice that holds most of its errors."""
-    row = "{:<14} {:<10} {:<6} {:<15} {}".format
-    lines = [row("Planted group", "Errors", "Slice", "Share of slice", "Rule found")]
+    row, slices = "{:<13} {:<10} {:<6} {:<9} {:<17} {}".format, report.to_dict()["slices"]
+    lines = [row("Planted", "Errors", "Slice", "Holds", "Cause", "Described as")]
     for group, name in enumerate(data.group_names):
         members = data.groups == group
-        errors = f"{(predictions != data.labels)[members].sum()} of {members.sum()}"
-        hits = np.bincount(assignment[members & (assignment >= 0)])
-        if hits.size:
-            rank = hits.argmax()
-            lines.append(
-                row(name, errors, rank, f"{hits[rank]} of {(assignment == rank).sum()}", rules[rank])
-            )
+        errors = f"{(report.predictions != data.labels)[members].sum()} of {members.sum()}"
+        if (hits := np.bincount(report.assignment[members & (report.assignment >= 0)])).size:
+            found = slices[hits.argmax()]
+            share, cause = f"{hits.max()} of {found['size']}", causes.TITLES[found["cause"]]
+            lines.append(row(name, errors, found["rank"], share, cause, wording.title(found)))
         else:
-            lines.append(row(name, errors, "none", "", "").rstrip())
+            lines.append(row(name, errors, "none", "", "", "").rstrip())
     return "\n".join(lines)

@@ -1,9 +1,11 @@
 """Reads named arrays from .npz and .safetensors files."""
 
+import contextlib
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,17 +20,27 @@ def check_unpacked_size(source: Path | str, size: int) -> None:
         )
 
 
-def read_npz(path: Path, keys: Collection[str]) -> dict[str, np.ndarray]:
-    """The arrays among `keys` that the file holds. Any others are not opened."""
+@contextlib.contextmanager
+def _open_npz(path: Path) -> Iterator[tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]]:
     try:
         with zipfile.ZipFile(path) as archive:
-            entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
-            check_unpacked_size(path, sum(entry.file_size for entry in entries.values()))
-            return {key: _read_entry(archive, entries[key], path) for key in keys if key in entries}
+            yield archive, {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(
             f"{path} is truncated, damaged or not an .npz archive ({error}). Write it with numpy.savez."
         ) from error
+
+
+def npz_keys(path: Path) -> list[str]:
+    with _open_npz(path) as (_, entries):
+        return list(entries)
+
+
+def read_npz(path: Path, keys: Collection[str]) -> dict[str, np.ndarray]:
+    """The arrays among `keys` that the file holds. Any others are not opened."""
+    with _open_npz(path) as (archive, entries):
+        check_unpacked_size(path, sum(entry.file_size for entry in entries.values()))
+        return {key: _read_entry(archive, entries[key], path) for key in keys if key in entries}
 
 
 def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) -> np.ndarray:
@@ -44,13 +56,24 @@ def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) ->
         raise ValueError(f"{entry.filename} in {path} is truncated or damaged: {error}") from error
 
 
-def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+@contextlib.contextmanager
+def _open_safetensors(path: Path) -> Iterator[Any]:
     import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
+    from safetensors import SafetensorError, safe_open
 
-    check_unpacked_size(path, path.stat().st_size)
     try:
-        return load_file(path)
+        with safe_open(path, "numpy") as file:
+            yield file
     except (SafetensorError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is truncated, damaged or not a .safetensors file ({error}).") from error
+
+
+def tensor_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    with _open_safetensors(path) as file:
+        return {key: tuple(file.get_slice(key).get_shape()) for key in file.keys()}  # noqa: SIM118
+
+
+def read_safetensors(path: Path, keys: Collection[str]) -> dict[str, np.ndarray]:
+    """Only these tensors are read, however large the model."""
+    with _open_safetensors(path) as file:
+        return {key: file.get_tensor(key) for key in keys}

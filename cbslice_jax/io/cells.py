@@ -1,5 +1,6 @@
 """Turns a table's cells into numbers, and names the line and column of any that is not one."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Int
 
-from cbslice_jax.auditing.values import ANNOTATION_WORDS, ROUNDING, logits_from_probabilities
+from cbslice_jax.auditing.values import ANNOTATION_WORDS, MAX_CONCEPTS, ROUNDING, logits_from_probabilities
 from cbslice_jax.names import fold
 
 
@@ -34,6 +35,23 @@ class Column(NamedTuple):
             return self.text().to_pylist()
         except pa.ArrowInvalid:
             return [cell.hex() if cell and fold(self.name) != "image" else cell for cell in cells.to_pylist()]
+
+    def items(self, width: int | None) -> list["Column"]:
+        """A column for each place of the cells' lists: `width` of them, or as many as in the first."""
+        lists = self.cells
+        if not pa.types.is_nested(lists.type):
+            bare = pc.replace_substring_regex(self.text(), r"^(tensor|array)|[\[\]()]|np\.\w+\(", "")
+            lists = pc.split_pattern_regex(pc.utf8_trim_whitespace(bare), r"\s*[,;]\s*|\s+")
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        width = width or int(lengths[0])
+        if (is_odd := (lengths != width) | (width > MAX_CONCEPTS)).any():
+            raise ValueError(
+                f"line {self.lines[is_odd.argmax()]}, "
+                f"column {self.name!r} holds a list of {lengths[is_odd.argmax()]:,}, "
+                f"where {width:,} concepts are expected (the limit is {MAX_CONCEPTS:,}). "
+                "Was it shortened with '...'?"
+            )
+        return [self._replace(cells=pc.list_element(lists, place)) for place in range(width)]
 
     def describe(self, row: int) -> str:
         return f"line {self.lines[row]}, column {self.name!r} holds {self.text()[row].as_py()[:40]!r}"
@@ -69,6 +87,9 @@ class NumberParser:
     def _numbers(self, column: Column, words: dict[str, float], cure: str) -> Float[np.ndarray, " rows"]:
         if pa.types.is_floating(column.cells.type):
             return column.cells.to_numpy(zero_copy_only=False)
+        if not words and len(self._first_use) == 1 and "." in self._first_use:
+            with contextlib.suppress(pa.ArrowException):
+                return column.cells.cast(pa.float64()).to_numpy()
         cells = column.text()
         self._check_one_decimal_mark(column, cells)
         if "," in self._first_use:

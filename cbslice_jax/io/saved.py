@@ -1,40 +1,24 @@
 """The output folder: what it holds, and how it is read back."""
 
+import dataclasses
 import io
 import json
-import typing
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
 
-from cbslice_jax.auditing.assigning import Model
+from cbslice_jax.auditing.assigning import Assigner
 from cbslice_jax.auditing.classes import Classes
 from cbslice_jax.auditing.findings import FORMAT_VERSION, Findings
-from cbslice_jax.auditing.forward import linear_parameters
-from cbslice_jax.core.heads import LinearHead
+from cbslice_jax.auditing.outcome import Known, Outcome
+from cbslice_jax.core.form.behaviour import Behaviour
+from cbslice_jax.core.heads import LinearHead, MLPHead
+from cbslice_jax.core.kinds import check_groups
 from cbslice_jax.core.slicer import Slicer
-from cbslice_jax.io import format_1
+from cbslice_jax.io import format_1, keys
 from cbslice_jax.io.assignments import assignments_csv
 from cbslice_jax.io.folder import write_folder
-
-
-class Outcome(NamedTuple):
-    """What became of each row."""
-
-    assignment: Int[np.ndarray, " rows"]
-    confidence: Float[np.ndarray, " rows"]
-    labels: Int[np.ndarray, " rows"]
-    predictions: Int[np.ndarray, " rows"]
-
-
-class Known(NamedTuple):
-    """What is known of each row besides its label. `facts` are what rules read; see `as_facts`."""
-
-    facts: Int[np.ndarray, "rows facts"]
-    subjects: Int[np.ndarray, " rows"]
-    ids: np.ndarray | None
 
 
 class Contents(NamedTuple):
@@ -47,24 +31,33 @@ class Contents(NamedTuple):
     exhibits: Findings
     outcome: Outcome
     error_ids: list[str] | None
-    model: Model
-    known: Known | None = None
+    model: Assigner
+    known: Known | None
 
 
-def write_report(folder: Path, contents: Contents, page: str) -> None:
-    findings, exhibits, outcome, error_ids, model, _ = contents
-    errors = np.flatnonzero(outcome.labels != outcome.predictions)
-    arrays = _by_name(model.slicer, "slicer") | _by_name(outcome, "outcome")
-    if isinstance(model.head, LinearHead):
-        arrays["head-weight"], arrays["head-bias"] = map(np.array, linear_parameters(model.head))
+def write_report(folder: Path, contents: Contents, pages: dict[str, str]) -> None:
+    findings, exhibits, outcome, error_ids, model, known = contents
+    errors = np.flatnonzero(outcome.is_error)
+    arrays = keys.to_arrays(outcome, keys.OUTCOME)
+    if isinstance(model.slicer, format_1.FirstSlicer):
+        arrays |= model.slicer.arrays
+    else:
+        arrays |= keys.to_arrays(model.slicer, keys.SLICER) | keys.to_arrays(
+            model.slicer.behaviour, keys.BEHAVIOUR
+        )
+    if isinstance(model.head, LinearHead | MLPHead):
+        arrays |= keys.to_arrays(model.head, keys.HEAD)
+    if known is not None:
+        bits = np.stack([np.packbits(known.facts == value, axis=1) for value in (0, 1)])
+        arrays |= {"row-facts": bits, "row-subjects": known.subjects.astype(np.int32)}
     metadata = {
         "exhibits": exhibits,
         "error_ids": error_ids,
+        "ids": None if known is None or known.ids is None else known.ids.tolist(),
         "classes_are_indexed": model.classes.indexed,
         "bounds": list(model.bounds),
     }
-    texts = {
-        "report.html": page,
+    texts = pages | {
         "slices.json": json.dumps(findings, indent=1, allow_nan=False) + "\n",
         "assignments.csv": assignments_csv(
             errors, outcome.assignment[errors], outcome.confidence[errors], error_ids
@@ -101,29 +94,34 @@ def _read_contents(folder: Path, findings: Findings) -> Contents:
         metadata = json.loads((folder / "metadata.json").read_text(encoding="utf-8"))
         with np.load(folder / "arrays.npz") as archive:
             arrays = dict(archive)
-    head = None
-    if "head-weight" in arrays:
-        head = LinearHead(arrays["head-weight"], arrays["head-bias"], inputs=findings["head_inputs"])
+    slicer, head, known = _read_slicer(arrays, findings), None, None
+    layers: dict[str, Any] = {field: arrays[key] for key, field in keys.HEAD.items() if key in arrays}
+    if layers:
+        kind: Any = MLPHead if "hidden_weight" in layers else LinearHead
+        layers = {field.name: None for field in dataclasses.fields(kind)} | layers
+        head = kind(
+            **layers | {"inputs": findings["head_inputs"], "concept_groups": findings["concept_groups"]}
+        )
+    names, tests = findings["concept_names"], findings["metadata_tests"]
+    if "row-facts" in arrays:
+        fails, holds = np.unpackbits(arrays["row-facts"], axis=2, count=len(names) + len(tests)).view(np.int8)
+        ids = metadata["ids"] and np.array(metadata["ids"], np.dtypes.StringDType())
+        known = Known(2 * holds + fails - 1, arrays["row-subjects"], ids)
     classes = Classes(findings["class_names"], metadata["classes_are_indexed"])
-    slicer, outcome = _from_names(Slicer, arrays, "slicer"), _from_names(Outcome, arrays, "outcome")
-    model = Model(slicer, head, findings["concept_names"], classes, tuple(metadata["bounds"]))
-    return Contents(findings, metadata["exhibits"], outcome, metadata["error_ids"], model)
+    model = Assigner(slicer, head, names, classes, tuple(metadata["bounds"]), tests)
+    outcome = keys.from_arrays(Outcome, keys.OUTCOME, arrays)
+    return Contents(findings, metadata["exhibits"], outcome, metadata["error_ids"], model, known)
 
 
-def _by_name(tree: Any, name: str) -> dict[str, np.ndarray]:
-    """The leaves of nested NamedTuples, as NumPy arrays: those load on any number of devices."""
-    if not hasattr(tree, "_fields"):
-        return {name: np.asarray(tree)}
-    return {
-        key: leaf
-        for field, part in tree._asdict().items()
-        for key, leaf in _by_name(part, f"{name}-{field}").items()
+def _read_slicer(arrays: dict[str, np.ndarray], findings: Findings) -> Any:
+    if "slicer-reach" in arrays:
+        return format_1.FirstSlicer(
+            {key: array for key, array in arrays.items() if key.startswith("slicer-")}
+        )
+    behaviour = keys.from_arrays(Behaviour, keys.BEHAVIOUR, arrays) if "slice-component" in arrays else None
+    slicer = keys.from_arrays(Slicer, keys.SLICER, arrays, behaviour=behaviour)
+    kinds = {
+        "groups": check_groups(findings["concept_groups"]),
+        "are_scores": findings["head_inputs"] == "scores",
     }
-
-
-def _from_names(kind: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
-    if not hasattr(kind, "_fields"):
-        return arrays[name]
-    return kind(
-        *(_from_names(part, arrays, f"{name}-{field}") for field, part in typing.get_type_hints(kind).items())
-    )
+    return slicer._replace(kinds=dataclasses.replace(slicer.kinds, **kinds))

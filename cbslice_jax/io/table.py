@@ -3,7 +3,8 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,26 +14,20 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from jaxtyping import Int
 
-from cbslice_jax.auditing.values import ANNOTATION_WORDS
+from cbslice_jax.auditing.values import ANNOTATION_WORDS, joined, numbered_concepts
 from cbslice_jax.io.archive import check_unpacked_size
 from cbslice_jax.io.cells import Column, NumberParser
-from cbslice_jax.names import fold, match_names, tidy
+from cbslice_jax.io.columns import CONCEPT_KEYS, Naming, Role, find_layout, propose
+from cbslice_jax.names import fold
 
-PLAIN_COLUMNS = {
-    "label": "labels",
-    "prediction": "predictions",
-    "id": "ids",
-    "subject": "subject",
-    "image": "images",
-    "text": "texts",
-}
-CONCEPT_COLUMN = re.compile(r"(logit|prob|true)\s*:(.*)", re.IGNORECASE | re.DOTALL)
 HEADER_SEARCH_LINES = 50
 BLOCK_BYTES = 2**24
-NO_HEADER = (
-    "no header names the concepts. A table needs the columns label, prediction, "
-    "logit:NAME or prob:NAME, and true:NAME."
-)
+NEEDED = {
+    "outputs": "no header names the concepts' outputs, as logit:NAME, prob:NAME or score:NAME",
+    "true": "there are no annotations, as true:NAME",
+    "label": "there is no label column",
+    "prediction": "there is neither a head nor a prediction column",
+}
 
 
 class Batch(NamedTuple):
@@ -40,20 +35,13 @@ class Batch(NamedTuple):
     lines: Int[np.ndarray, " rows"]
 
 
-class Layout(NamedTuple):
-    """Where the known columns stand. `outputs` and `annotations` are in the order of `concept_names`."""
-
-    plain: dict[str, int]
-    kind: str | None
-    concept_names: list[str]
-    outputs: list[int]
-    annotations: list[int]
-
-
-def read_table(path: Path) -> dict[str, Any]:
+def read_table(path: Path, naming: Naming, needs: Sequence[str]) -> dict[str, Any]:
+    """The arrays, the names of the `unused` columns, and the key of the `outputs`, which come as logits."""
     try:
-        header, batches = _open_parquet(path) if path.suffix.lower() == ".parquet" else _open_text(path)
-        return _collect(header, batches)
+        header, batches = (
+            _open_parquet(path) if path.suffix.lower() == ".parquet" else _open_text(path, naming)
+        )
+        return _collect(header, batches, naming, needs)
     except (UnicodeDecodeError, pa.ArrowException, csv.Error) as error:
         if isinstance(error, UnicodeDecodeError) or "UTF8" in str(error):
             raise ValueError(f'{path} is not UTF-8 text: save it as "CSV UTF-8".') from error
@@ -91,28 +79,33 @@ def _pandas_index(schema: pa.Schema) -> dict[str, range]:
     }
 
 
-def _find_header(path: Path) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, naming: Naming) -> tuple[int, str, list[str]]:
     """The header's line number, separator and cells. Titles and notes above it are passed over."""
     with path.open(encoding="utf-8-sig", newline="") as stream:
         lines = list(itertools.islice(stream, HEADER_SEARCH_LINES))
-    known = {
-        (index, separator): sum(_is_known_column(cell.strip(' "\r\n')) for cell in line.split(separator))
-        for index, line in enumerate(lines)
-        for separator in ",;\t|"
-    }
-    if not any(known.values()):
-        raise ValueError(NO_HEADER)
-    index, separator = max(known, key=known.__getitem__)
+
+    def merit(index: int, separator: str) -> tuple[int, int]:
+        """How many columns it names, and failing that, how many words it holds."""
+        cells = [cell.strip(' "\r\n') for cell in lines[index].split(separator)]
+        words = [cell for cell in cells if not _is_value(cell.strip("[]"))]
+        return sum(naming.role(cell) is not None for cell in words) * (
+            len(cells) > 1 or len(words) == 1
+        ), len(set(words))
+
+    if not lines:
+        raise ValueError("the table has no rows.")
+    index, separator = max(itertools.product(range(len(lines)), ",;\t|"), key=lambda each: merit(*each))
     return index + 1, separator, next(csv.reader([lines[index]], delimiter=separator, skipinitialspace=True))
 
 
-def _is_known_column(name: str) -> bool:
-    return fold(name) in PLAIN_COLUMNS or CONCEPT_COLUMN.match(tidy(name)) is not None
-
-
-def _open_text(path: Path) -> tuple[list[str], Iterator[Batch]]:
+def _open_text(path: Path, naming: Naming) -> tuple[list[str], Iterator[Batch]]:
     check_unpacked_size("the table", path.stat().st_size)
-    header_line, separator, header = _find_header(path)
+    header_line, separator, header = _find_header(path, naming)
+    numeric = [
+        place
+        for place, name in enumerate(header)
+        if (role := naming.role(name)) and role[0] in CONCEPT_KEYS and role[1]
+    ]
     blank_lines, ragged_rows = set(), []
 
     def on_ragged_row(row: Any) -> str:
@@ -146,16 +139,15 @@ def _open_text(path: Path) -> tuple[list[str], Iterator[Batch]]:
         ):
             check_no_ragged_row()
             numbered = Batch(batch.columns, np.fromiter(lines, int, len(batch)))
-            _check_quotes_closed(numbered, separator, header)
+            _check_quotes_closed(numbered, separator, header, numeric)
             yield numbered
         check_no_ragged_row()
 
     return header, batches()
 
 
-def _check_quotes_closed(batch: Batch, separator: str, header: list[str]) -> None:
+def _check_quotes_closed(batch: Batch, separator: str, header: list[str], numeric: list[int]) -> None:
     """A stray quote would silently swallow the rows below it, so no cell may hold the makings of a row."""
-    layout = _find_layout(header)
     for place, column in enumerate(batch.columns):
         if not re.search(b"[\r\n]", column.buffers()[2] or b""):
             continue
@@ -165,7 +157,10 @@ def _check_quotes_closed(batch: Batch, separator: str, header: list[str]) -> Non
                 continue
             # The cell would hold the end of its own row, and then the start of the next.
             row = lines[1][:place] + lines[0][place - len(header) :]
-            if all(_is_value(row[index]) for index in layout.outputs or layout.annotations if index != place):
+            if (
+                all(_is_value(row[index]) or not row[index].strip() for index in numeric if index != place)
+                and numeric
+            ):
                 raise ValueError(
                     f"a cell on line {line} opens a quote and runs on through other rows. "
                     'Quote the whole cell, and double the quotes inside it ("").'
@@ -177,68 +172,80 @@ def _is_value(cell: str) -> bool:
     return bool(re.fullmatch(r"[-−+]?(inf|[\d.,]*\d[\d.,e+-]*)", word) or (word and word in ANNOTATION_WORDS))
 
 
-def _find_layout(header: list[str]) -> Layout:
-    plain: dict[str, int] = {}
-    found: dict[str, dict[str, int]] = {"logit": {}, "prob": {}, "true": {}}
-    for index, name in enumerate(header):
-        if match := CONCEPT_COLUMN.match(tidy(name)):
-            places, key = found[match[1].lower()], tidy(match[2])
-        elif fold(name) in PLAIN_COLUMNS:
-            places, key = plain, PLAIN_COLUMNS[fold(name)]
+def _check_needs(first: Batch, header: list[str], roles: list[Role | None], needs: Sequence[str]) -> None:
+    kinds = {"outputs" if role[0] in ("logit", "prob", "score") else role[0] for role in roles if role}
+    if missing := [need for need in needs if need not in kinds]:
+        samples = {
+            name: [str(cell or "") for cell in cells[:200].to_pylist()]
+            for name, cells in zip(header, first.columns, strict=True)
+        }
+        raise ValueError(f"{NEEDED[missing[0]]}. {propose(samples, roles)}")
+
+
+def _unpack(
+    batch: Batch, header: list[str], roles: list[Role | None], names: list[str] | None
+) -> tuple[list[Column], list[Role | None], list[str] | None]:
+    """The columns and their roles, with each list of concepts spread out; and the concepts' names."""
+    columns: list[Column] = []
+    spread_roles: list[Role | None] = []
+    for name, cells, role in zip(header, batch.columns, roles, strict=True):
+        column = Column(name, cells, batch.lines)
+        if role and role[0] in CONCEPT_KEYS and role[1] is None:
+            items = column.items(len(names) if names else None)
+            names = names or numbered_concepts(len(items))
+            columns, spread_roles = [*columns, *items], [*spread_roles, *((role[0], each) for each in names)]
         else:
-            continue
-        if places.setdefault(key, index) != index:
-            raise ValueError(f"the column {name!r} appears twice: remove or rename one.")
-    if found["logit"] and found["prob"]:
-        raise ValueError("the table mixes logit: and prob: columns. Keep one kind.")
-    kind = "logit" if found["logit"] else "prob" if found["prob"] else None
-    names, annotated = list(found[kind or "true"]), list(found["true"])
-    if not names:
-        raise ValueError(NO_HEADER)
-    pairs = match_names(names, annotated) if annotated else []
-    unpaired = [
-        f"{kind}:{name} has no true:{name}" for name, pair in zip(names, pairs, strict=False) if pair is None
-    ]
-    unpaired += [
-        f"true:{name} has no {kind}:{name}" for place, name in enumerate(annotated) if place not in pairs
-    ]
-    if unpaired:
-        raise ValueError(
-            f"unpaired columns: {'; '.join(unpaired[:3])}. Give each concept both columns; "
-            "a true: column may be left empty where the concept is not annotated."
-        )
-    annotations = [found["true"][annotated[pair]] for pair in pairs if pair is not None]
-    return Layout(plain, kind, names, list(found[kind].values()) if kind else [], annotations)
+            columns.append(column)
+            spread_roles.append(role)
+    return columns, spread_roles, names
 
 
-def _collect(header: list[str], batches: Iterator[Batch]) -> dict[str, Any]:
-    layout = _find_layout(header)
-    parser = NumberParser()
-    outputs, annotations = [], []
-    plain: dict[str, list[Any]] = {key: [] for key in layout.plain}
+def _collect(
+    header: list[str], batches: Iterator[Batch], naming: Naming, needs: Sequence[str]
+) -> dict[str, Any]:
+    naming.check_found(header)
+    roles, parser, names = [naming.role(name) for name in header], NumberParser(), naming.concept_names
+    layout, outputs, annotations = None, [], []
+    plain: dict[str, list[Any]] = defaultdict(list)
     for batch in map(_drop_empty_rows, batches):
         if len(batch.lines) == 0:
             continue
-        columns = [
-            Column(name, cells, batch.lines) for name, cells in zip(header, batch.columns, strict=True)
-        ]
+        columns, spread_roles, names = _unpack(batch, header, roles, names)
+        if layout is None:
+            layout = find_layout([column.name for column in columns], spread_roles)
+            _check_needs(batch, header, roles, needs)
         if layout.kind is not None:
-            parse = parser.logits if layout.kind == "logit" else parser.logits_of_probabilities
-            outputs.append(np.stack([parse(columns[index]) for index in layout.outputs], 1, dtype=np.float32))
+            parse = parser.logits_of_probabilities if layout.kind == "prob" else parser.logits
+            outputs.append(np.array([parse(columns[index]) for index in layout.outputs], np.float32).T)
         if layout.annotations:
-            parsed = [parser.annotations(columns[index]) for index in layout.annotations]
-            annotations.append(np.stack(parsed, 1, dtype=np.float32))
+            annotations.append(
+                np.array([parser.annotations(columns[index]) for index in layout.annotations], np.float32).T
+            )
         for key, index in layout.plain.items():
             plain[key] += columns[index].entries()
-    if not outputs and not annotations:
+    if layout is None:
         raise ValueError("the table has a header but no rows.")
     arrays: dict[str, Any] = {key: np.array(cells, object) for key, cells in plain.items()}
-    arrays["concept_names"] = layout.concept_names
-    if outputs:
-        arrays["concept_logits"] = np.concatenate(outputs)
-    if annotations:
-        arrays["concepts"] = np.concatenate(annotations)
-    return arrays
+    arrays["unused"] = [
+        name for name, role in zip(header, roles, strict=True) if role is None and name.strip()
+    ]
+    if layout.concept_names != numbered_concepts(len(layout.concept_names)):
+        arrays["concept_names"] = _named(layout.concept_names, naming.concept_names)
+    if layout.kind is not None:
+        arrays |= {"concept_logits": joined(outputs), "outputs": CONCEPT_KEYS[layout.kind]}
+    return arrays | ({"concepts": joined(annotations)} if annotations else {})
+
+
+def _named(own: list[str], given: list[str] | None) -> list[str]:
+    """The names from --concept-names, in place of the numbers in the columns' names."""
+    if given is None or set(given) == set(own):
+        return own
+    numbers = [int(name) if name.isdecimal() else -1 for name in own]
+    if min(numbers) not in (0, 1) or sorted(numbers) != list(range(min(numbers), min(numbers) + len(given))):
+        raise ValueError(
+            f"--concept-names has {len(given)} names, which need a list column, or as many numbered columns."
+        )
+    return [given[number - min(numbers)] for number in numbers]
 
 
 def _drop_empty_rows(batch: Batch) -> Batch:

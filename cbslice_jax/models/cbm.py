@@ -1,6 +1,6 @@
 """Concept bottleneck models: an `encoder` from inputs to concept logits, and a `classifier` over concepts."""
 
-from typing import Any, get_args
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from cbslice_jax.core.heads import Head, Inputs, head_input
+from cbslice_jax.core.kinds import Kinds, check_groups
 
 Embeddings = Float[Array, "*batch concepts 2 embedding"]
 
@@ -45,6 +46,14 @@ def _width(backbone: nnx.Module, num_features: int | None) -> int:
     return width
 
 
+def _groups(concept_groups: Any, num_concepts: int) -> tuple[int, ...] | None:
+    if (groups := check_groups(concept_groups)) and len(groups) != num_concepts:
+        raise ValueError(
+            f"concept_groups has {len(groups)} entries: give one for each of {num_concepts} concepts."
+        )
+    return groups
+
+
 class ConceptModel(nnx.Module):
     """What `train` and `discover` need of a model."""
 
@@ -54,11 +63,16 @@ class ConceptModel(nnx.Module):
     num_concepts: int
     num_classes: int
     intervention_rate: float = 0.0
+    concept_groups: tuple[int, ...] | None = None
+
+    @property
+    def kinds(self) -> Kinds:
+        return Kinds(groups=self.concept_groups)
 
     @property
     def head(self) -> Head:
         """The classifier, for `ectp`, `discover` and `audit`. It follows further training."""
-        return Head(self.classifier, inputs=self.inputs)
+        return Head(self.classifier, inputs=self.inputs, concept_groups=self.concept_groups)
 
     def encode(self, batch: Any) -> tuple[Any, ...]:
         """The concept logits, then any context that the classifier takes."""
@@ -66,11 +80,11 @@ class ConceptModel(nnx.Module):
         return encoded if isinstance(encoded, tuple) else (encoded,)
 
     def bottleneck(self, logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch concepts"]:
-        """What the classifier sees. Hard values carry the sigmoid's gradient (straight-through)."""
-        values = head_input(logits, self.inputs)
+        """What the classifier sees. Hard values carry the probabilities' gradient (straight-through)."""
+        values = head_input(logits, self.inputs, self.kinds)
         if self.inputs != "hard":
             return values
-        probs = jax.nn.sigmoid(logits)
+        probs = self.kinds.probabilities(logits)
         return values + (probs - jax.lax.stop_gradient(probs))
 
     def __call__(self, batch: Any) -> Float[Array, "batch classes"]:
@@ -99,6 +113,7 @@ class CBM(ConceptModel):
         num_classes: The number of classes.
         inputs: What the classifier consumes: `"logits"`, `"probs"` or `"hard"`.
         hidden: The width of the classifier's hidden layer, or None for a linear classifier.
+        concept_groups: Each concept's exclusive (softmax) group, or −1 for none.
         num_features: The width of the backbone's output, where it has no `out_features`.
         rngs: Random streams for the weights.
 
@@ -115,12 +130,14 @@ class CBM(ConceptModel):
         *,
         inputs: Inputs,
         hidden: int | None = None,
+        concept_groups: Any = None,
         num_features: int | None = None,
         rngs: nnx.Rngs,
     ) -> None:
-        if inputs not in get_args(Inputs):
+        if inputs not in ("logits", "probs", "hard"):
             raise ValueError(f"inputs must be 'logits', 'probs' or 'hard', got {inputs!r}.")
         self.inputs, self.num_concepts, self.num_classes = inputs, num_concepts, num_classes
+        self.concept_groups = _groups(concept_groups, num_concepts)
         self.encoder = ConceptEncoder(backbone, _width(backbone, num_features), num_concepts, rngs)
         self.classifier = _classifier(num_concepts, hidden, num_classes, rngs)
 
@@ -171,6 +188,7 @@ class ConceptEmbeddingModel(ConceptModel):
         num_classes: The number of classes.
         embedding_size: The length of each embedding.
         hidden: The width of the classifier's hidden layer, or None for a linear classifier.
+        concept_groups: Each concept's exclusive (softmax) group, or −1 for none.
         intervention_rate: The share of concepts that training replaces by their annotation. Without it
             the classifier can learn to ignore the probabilities, and interventions then change nothing.
         num_features: The width of the backbone's output, where it has no `out_features`.
@@ -185,6 +203,7 @@ class ConceptEmbeddingModel(ConceptModel):
         *,
         embedding_size: int = 16,
         hidden: int | None = None,
+        concept_groups: Any = None,
         intervention_rate: float = 0.25,
         num_features: int | None = None,
         rngs: nnx.Rngs,
@@ -192,6 +211,7 @@ class ConceptEmbeddingModel(ConceptModel):
         if not 0 <= intervention_rate <= 1:
             raise ValueError(f"intervention_rate must lie in [0, 1], got {intervention_rate}.")
         self.inputs, self.num_concepts, self.num_classes = "probs", num_concepts, num_classes
+        self.concept_groups = _groups(concept_groups, num_concepts)
         self.intervention_rate = intervention_rate
         width = _width(backbone, num_features)
         self.encoder = EmbeddingEncoder(backbone, width, num_concepts, embedding_size, rngs)

@@ -92,6 +92,8 @@ def describe_run(
         "inputs": crc32(sample),
         "concepts": crc32(data.concepts.tobytes()),
         "labels": crc32(data.labels.tobytes()),
+        "weights": None if (data.weights == 1).all() else crc32(data.weights.tobytes()),
+        "concept_groups": model.concept_groups and list(model.concept_groups),
         "scheme": [first.name, first.intervention_rate],
         "epochs": [len(span) for span in plan.values()],
         "batch_size": batch_size,

@@ -57,7 +57,7 @@ class Stage:
             return label_loss(key, model, batch, self.intervention_rate)
         augment_key, intervention_key = jax.random.split(key)
         encoded = model.encode(self.augment(augment_key, batch.inputs) if self.augment else batch.inputs)
-        concepts = concept_loss(encoded[0], batch.concepts)
+        concepts = concept_loss(encoded[0], batch, model.kinds)
         if self.name == "encoder":
             return concepts
         labels = label_loss(intervention_key, model, batch._replace(inputs=encoded), self.intervention_rate)

@@ -30,6 +30,7 @@ def train(
     concepts: Float[ArrayLike, "rows concepts"],
     labels: Int[ArrayLike, " rows"],
     *,
+    weights: Float[ArrayLike, " rows"] | None = None,
     scheme: Scheme = "joint",
     epochs: int = 20,
     batch_size: int = 32,
@@ -51,6 +52,8 @@ def train(
             numbers, such as a memory map or a lazy image reader.
         concepts: Annotations in [0, 1], NaN where unknown.
         labels: Class indices from 0.
+        weights: How much each row counts in both losses, such as `Report.training_weights`. Only ratios
+          matter.
         scheme: `"joint"` minimises the label loss plus `concept_weight` times the concept loss. The other
             two train the encoder on the concept loss and then the classifier: `"sequential"` on the
             encoder's predictions, `"independent"` on the annotations (or predictions, where unknown).
@@ -71,7 +74,9 @@ def train(
     """
     head_epochs = epochs if head_epochs is None else head_epochs
     _check_settings(scheme, epochs=epochs, head_epochs=head_epochs, batch_size=batch_size)
-    data = _checked_data(model, **align_rows(inputs=inputs, concepts=concepts, labels=labels))
+    data = _checked_data(
+        model, **align_rows(inputs=inputs, concepts=concepts, labels=labels, weights=weights)
+    )
 
     rate = 1.0 if scheme == "independent" else model.intervention_rate
     first: Any = "joint" if scheme == "joint" else "encoder"
@@ -129,7 +134,9 @@ def _check_settings(scheme: str, **counts: int) -> None:
             raise ValueError(f"{name} must be at least 1, got {count}.")
 
 
-def _checked_data(model: ConceptModel, inputs: Any, concepts: ArrayLike, labels: ArrayLike) -> Batch:
+def _checked_data(
+    model: ConceptModel, inputs: Any, concepts: ArrayLike, labels: ArrayLike, weights: Any
+) -> Batch:
     if isinstance(inputs, list | tuple | dict) or not len(inputs):
         raise ValueError("inputs must be one array with at least one row. Join separate rows with np.stack.")
     if is_pandas(concepts):
@@ -153,4 +160,7 @@ def _checked_data(model: ConceptModel, inputs: Any, concepts: ArrayLike, labels:
             f"labels: row {bad.argmax()} is {classes[bad.argmax()]}. "
             f"Use class indices from 0 to {model.num_classes - 1}."
         )
-    return Batch(inputs, annotations, classes.astype(np.int32))
+    weights = np.ones(rows, np.float32) if weights is None else np.asarray(weights, np.float32)
+    if weights.shape != (rows,) or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+        raise ValueError(f"weights must be {rows} finite numbers, none negative and not all 0.")
+    return Batch(inputs, annotations, classes.astype(np.int32), weights / weights.mean())

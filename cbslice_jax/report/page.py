@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import html
 from importlib import resources
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +11,9 @@ import numpy as np
 
 from cbslice_jax.auditing.findings import Findings
 from cbslice_jax.io import text
-from cbslice_jax.report import wording
+from cbslice_jax.io.assignments import assignments_csv
+from cbslice_jax.io.saved import Contents
+from cbslice_jax.report import causes, wording
 
 if TYPE_CHECKING:
     import jinja2
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 MAIN_FAILURES = 5
 LISTED_SLICES, LISTED_CLASSES = 300, 500
 LONGEST_TEXT = 1000
+LISTED_ROWS, LISTED_BYTES = 40_000, 2 * 10**6
 MAP_WIDTH, MAP_HEIGHT, MAP_MARGIN = 900, 460, 24
 GOLDEN_ANGLE = 137.508
 
@@ -29,6 +33,7 @@ class Island(NamedTuple):
     path: str
     x: float
     y: float
+    width: float
 
 
 def _asset(name: str) -> str:
@@ -40,42 +45,93 @@ def _inert(value: Any) -> Any:
 
 
 @functools.cache
-def page_template() -> "jinja2.Template":
+def template(name: str) -> "jinja2.Template":
     import jinja2
 
     environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=_inert,
     )
-    environment.filters |= {"percent": text.percent, "count": text.count, "colour": _colour}
-    return environment.from_string(_asset("page.html"), globals={"wording": wording})
+    environment.filters |= {
+        "percent": text.percent,
+        "count": text.count,
+        "colour": _colour,
+        "width": "{:.1%}".format,
+    }
+    environment.globals |= {"wording": wording, "causes": causes}
+    environment.get_template("base.html")
+    return environment.get_template(name)
 
 
-def render_page(findings: Findings, exhibits: Findings) -> str:
-    """`exhibits` holds what only the page shows: the slices' `examples` and the `map` of the errors."""
-    script, slices = _asset("page.js"), findings["slices"]
-    examples = [example for group in exhibits["examples"] for example in group]
-    listed = list(zip(slices, exhibits["examples"], strict=True))[:LISTED_SLICES]
-    return page_template().render(
+def render(name: str, **values: Any) -> str:
+    script = _asset("page.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return template(name).render(style=_asset("page.css"), script=script, script_hash=digest, **values)
+
+
+def framed(page: str, title: str) -> str:
+    """For a notebook: a frame keeps the page's styles and script apart from its own."""
+    return (
+        f'<iframe sandbox="allow-scripts allow-downloads" title="{title}" '
+        'style="width:100%;height:720px;border:0" '
+        f'srcdoc="{html.escape(page)}"></iframe>'
+    )
+
+
+def render_page(contents: Contents) -> str:
+    findings, exhibits, outcome = contents[:3]
+    slices, names, errors = findings["slices"], findings["class_names"], np.flatnonzero(outcome.is_error)
+    ranks, labels = outcome.assignment[errors], outcome.labels[errors]
+    listed = [
+        found
+        | {"examples": examples}
+        | _members(contents, errors, ranks == found["rank"], min(len(slices), LISTED_SLICES))
+        for found, examples in zip(slices[:LISTED_SLICES], exhibits["examples"], strict=False)
+    ]
+    confirmed, slices_of_class = [found for found in listed if found["confirmed"]], dict[str, list[Any]]()
+    pairs, counts = np.unique(labels * np.int64(len(slices) + 1) + ranks + 1, return_counts=True)
+    for place in np.argsort(-counts, kind="stable"):
+        label, rank = divmod(int(pairs[place]), len(slices) + 1)
+        slices_of_class.setdefault(names[label], []).append((rank - 1, int(counts[place])))
+    return render(
+        "page.html",
         findings=findings,
         slices=listed,
-        main_failures=[(found, shown) for found, shown in listed if found["confirmed"]][:MAIN_FAILURES],
+        main_failures=confirmed[:MAIN_FAILURES],
+        other_failures=confirmed[MAIN_FAILURES:],
         errors_by_cause={
-            cause: sum(found["size"] for found in slices if found["cause"] == cause)
-            for cause in wording.CAUSE_TITLES
+            cause: sum(each["size"] for each in slices if each["cause"] == cause) for cause in causes.TITLES
         },
-        unreadable_images=sum(example.get("image", "") is None for example in examples),
+        repaired=sum(
+            round(each["size"] * each["repaired"]) for each in slices if each["cause"] == "concepts"
+        ),
+        unreadable_images=sum(
+            each.get("image", "") is None for group in exhibits["examples"] for each in group
+        ),
         classes=findings["classes"][:LISTED_CLASSES],
+        class_errors=zip(names, np.bincount(labels, minlength=len(names)).tolist(), strict=True),
+        slices_of_class=slices_of_class,
         islands=_islands(exhibits["map"]),
         map_size=(MAP_WIDTH, MAP_HEIGHT),
         loss_line=_line(findings["diagnostics"]["losses"]),
-        style=_asset("page.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _members(contents: Contents, errors: np.ndarray, is_own: np.ndarray, slices: int) -> Findings:
+    """A slice's classes, and as many lines of its rows as the page has room for, surest first."""
+    outcome, places = contents.outcome, np.flatnonzero(is_own)
+    classes = np.union1d(outcome.labels[errors[places]], outcome.predictions[errors[places]])
+    places = places[np.argsort(-outcome.confidence[errors[places]], kind="stable")[: LISTED_ROWS // slices]]
+    rows, ids = errors[places], contents.error_ids and [contents.error_ids[place] for place in places]
+    lines = assignments_csv(rows, outcome.assignment[rows], outcome.confidence[rows], ids).split("\n")[:-1]
+    fits = (
+        np.cumsum([len(line.encode()) for line in lines]) <= LISTED_BYTES // slices
+    ) & np.logical_and.accumulate([len(line) <= LONGEST_TEXT for line in lines])
+    return {"classes": classes.tolist(), "lines": lines[: fits.sum()]}
 
 
 def _colour(rank: int) -> str:
@@ -93,7 +149,10 @@ def _islands(points: list[list[float]]) -> list[Island]:
     for rank in np.unique(table[:, 2]):
         dots = places[table[:, 2] == rank]
         path = "".join(f"M{x:.0f} {y:.0f}h0" for x, y in dots.tolist())
-        islands.append(Island(int(rank), path, *dots.mean(axis=0).round().tolist()))
+        x, y = dots.mean(axis=0).round().tolist()
+        islands.append(
+            Island(int(rank), path, x, y, float(np.ptp(dots[:, 0])))
+        )
     return islands
 
 

@@ -1,28 +1,31 @@
 """The result of an audit, in each of the forms that people read."""
 
 import copy
-import html
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
+from cbslice_jax.auditing.acting import rows_of
 from cbslice_jax.auditing.assigning import Assignment, assign_rows
 from cbslice_jax.auditing.findings import Findings
+from cbslice_jax.auditing.outcome import require
+from cbslice_jax.auditing.rules import Rule, Vocabulary
 from cbslice_jax.core.slicer import Slicer
 from cbslice_jax.io.saved import Contents, read_report, write_report
 from cbslice_jax.io.text import spreadsheet_safe
-from cbslice_jax.report.page import render_page
+from cbslice_jax.report.page import framed, render_page
 from cbslice_jax.report.terminal import render_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
+SLICE_WEIGHT = 4
 FRAME_COLUMNS = (
     *("rank", "size", "label", "prediction", "rule", "coverage", "error_rate", "p_value", "confirmed"),
-    *("cause", "repaired", "culprits", "keywords", "informativeness", "rests_on_stand_in"),
+    *("cause", "repaired", "culprits", "keywords", "informativeness", "rests_on_stand_in", "kind"),
 )
 
 
@@ -69,7 +72,7 @@ class Report:
 
     def to_html(self) -> str:
         """The contents of report.html."""
-        return render_page(self._contents.findings, self._contents.exhibits)
+        return render_page(self._contents)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the output folder in one step, in place of any earlier report there.
@@ -77,7 +80,7 @@ class Report:
         Raises:
           ValueError: if the folder holds anything that an earlier `save` did not write.
         """
-        write_report(Path(folder), self._contents, self.to_html())
+        write_report(Path(folder), self._contents, {"report.html": self.to_html()})
 
     def assign(
         self,
@@ -88,13 +91,17 @@ class Report:
         predictions: Any = None,
         concept_names: Any = None,
         class_names: Any = None,
+        metadata: Any = None,
+        images: Any = None,
+        texts: Any = None,
+        image_folder: str | os.PathLike[str] = ".",
     ) -> Assignment:
         """Puts new rows into these slices, using whatever is known of them.
 
         Args:
           concept_logits: [rows, concepts].
-          concepts, labels: as for `audit`.
-          predictions: by default the head's, if the report has the head; a loaded one has only a linear one.
+          concepts, labels, metadata, images, texts, image_folder: as for `audit`.
+          predictions: by default the head's, which a loaded report has if it is linear or an MLP.
           concept_names: the names of the columns, if they are not the audit's in the same order.
           class_names: the classes that these labels and predictions index, if not the audit's.
 
@@ -102,19 +109,59 @@ class Report:
           `assignment` and `confidence`. The slice is −1 for a row that resembles none, or is known
           to be classified correctly.
         """
-        return assign_rows(
-            self._contents.model, concept_logits, concepts, labels, predictions, concept_names, class_names
-        )
+        known = concepts, labels, predictions, concept_names, class_names, metadata
+        return assign_rows(self._contents.model, concept_logits, *known, (texts, images, Path(image_folder)))
+
+    def mask(
+        self, rule: int | str, concepts: Any = None, labels: Any = None, *, metadata: Any = None
+    ) -> Bool[np.ndarray, " rows"]:
+        """Which rows meet a rule, right or wrong: the audit's own rows, or those given.
+
+        Args:
+          rule: a slice's rank, or a rule as the report spells it, such as "label is 3 and not red".
+            A slice without a rule has its members, among the audit's own rows only.
+          concepts, labels, metadata: of other rows, as for `audit`.
+        """
+        vocabulary, slices = Vocabulary.of(self._contents.findings), self._contents.findings["slices"]
+        if not isinstance(rule, str) and not 0 <= rule < len(slices):
+            raise ValueError(f"There is no slice {rule}: the report has {len(slices)}.")
+        if found := vocabulary.parse(rule) if isinstance(rule, str) else vocabulary.read(slices[rule]):
+            return self._rows_of([found], concepts, labels, metadata)[0]
+        if concepts is None and labels is None and metadata is None:
+            return self.assignment == rule
+        raise ValueError(f"Slice {rule} has no rule, so only logits can tell its rows: use assign.")
+
+    def training_weights(
+        self, concepts: Any = None, labels: Any = None, *, metadata: Any = None, weight: float = SLICE_WEIGHT
+    ) -> Float[np.ndarray, " rows"]:
+        """`weight` for the rows that meet a confirmed slice's rule, and 1 for the others, for any trainer.
+
+        A pattern has no rule to find its rows by, and gets no weight: `assign` finds them from their logits.
+
+        Args:
+          concepts, labels, metadata: of the training rows, as for `audit`; by default the audit's own.
+          weight: how many ordinary rows one in a failing slice counts for.
+        """
+        if not 0 < weight < np.inf:
+            raise ValueError(f"weight must be a positive number, not {weight}.")
+        findings = self._contents.findings
+        rules = [Vocabulary.of(findings).read(found) for found in findings["slices"] if found["confirmed"]]
+        is_failing = self._rows_of(list(filter(None, rules)), concepts, labels, metadata).any(0)
+        return np.where(is_failing, weight, 1).astype(np.float32)
+
+    def _rows_of(
+        self, rules: list[Rule], concepts: Any, labels: Any, metadata: Any
+    ) -> Bool[np.ndarray, "rules rows"]:
+        if concepts is None and labels is None and metadata is None:
+            facts, own = require(self._contents.known).facts, self._contents.outcome.labels
+            return np.array([rule.matches(facts, own) for rule in rules], bool).reshape(-1, len(own))
+        return rows_of(rules, self._contents.model, concepts, labels, metadata)
 
     def __repr__(self) -> str:
         return render_text(self._contents.findings)
 
     def _repr_html_(self) -> str:
-        # A frame keeps the page's styles and script apart from the notebook's.
-        return (
-            '<iframe sandbox="allow-scripts" title="Error slices" style="width:100%;height:720px;border:0" '
-            f'srcdoc="{html.escape(self.to_html())}"></iframe>'
-        )
+        return framed(self.to_html(), "Error slices")
 
 
 def load(folder: str | os.PathLike[str]) -> Report:

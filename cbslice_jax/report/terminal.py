@@ -3,51 +3,43 @@
 import textwrap
 
 from cbslice_jax.auditing.findings import Findings
-from cbslice_jax.io.text import count, percent, printable
-from cbslice_jax.report import wording
+from cbslice_jax.io.text import count, printable
+from cbslice_jax.report import causes, wording
 
 WIDTH = 100
-DETAILED_SLICES = 10
+DETAILED_SLICES = 5
 
 
-def render_text(findings: Findings) -> str:
-    blocks = [_wrap("", wording.overview(findings))]
-    blocks += [_wrap("Note: ", note) for note in wording.caveats(findings)]
-    blocks += [_details(found, findings) for found in findings["slices"][:DETAILED_SLICES]]
-    if rest := findings["slices"][DETAILED_SLICES:]:
-        blocks.append("\n".join(map(_one_line, rest)))
+def render_text(findings: Findings, detailed: int = DETAILED_SLICES) -> str:
+    blocks = [wrap("", wording.overview(findings))]
+    blocks += [wrap("Note: ", note) for note in wording.caveats(findings)]
+    blocks += [_details(found, findings) for found in findings["slices"][:detailed]]
+    if rest := findings["slices"][detailed:]:
+        blocks.append("\n".join(map(one_line, rest)))
     return "\n\n".join(blocks)
 
 
-def _wrap(lead: str, text: str) -> str:
+def wrap(lead: str, text: str) -> str:
     return textwrap.fill(
         printable(text), WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
     )
 
 
-def _title(found: Findings) -> str:
-    return f"{count(found['size'], 'error')}, {wording.confusion(found)}"
-
-
-def _one_line(found: Findings) -> str:
-    status = "confirmed" if found["confirmed"] else "not confirmed"
-    return _wrap(
-        f"Slice {found['rank']}: ", f"{_title(found)}; {found['rule']}; cause: {found['cause']}; {status}"
+def one_line(found: Findings) -> str:
+    status = f"cause: {found['cause']}" + "; not confirmed" * (not found["confirmed"])
+    return wrap(
+        f"Slice {found['rank']}: ", f"{wording.title(found)} ({count(found['size'], 'error')}; {status})"
     )
 
 
-def _keyword(keyword: Findings) -> str:
-    return f"{'' if keyword['predicted'] else 'not '}{keyword['concept']} ({wording.keyword_state(keyword)})"
-
-
 def _details(found: Findings, findings: Findings) -> str:
-    why, advice = wording.explanation(found, findings)
+    why, advice = causes.explanation(found, findings)
     fields = {
-        "rule": f"{found['rule']} (covers {percent(found['coverage'])} of the slice)",
-        "rate": f"{wording.rate(found, findings)} {wording.verdict(found)}",
-        "keywords": ", ".join(map(_keyword, found["keywords"])),
+        "errors": wording.members(found, findings),
+        "real?": wording.evidence(found, findings),
+        "keywords": ", ".join(wording.keyword(each, findings) for each in found["keywords"]),
         "cause": f"{found['cause']}. {why}",
         "try": advice,
     }
-    lines = [_wrap(f"  {name:<10}", text) for name, text in fields.items() if text]
-    return "\n".join([_wrap(f"Slice {found['rank']}: ", _title(found)), *lines])
+    lines = [wrap(f"  {name:<10}", text) for name, text in fields.items() if text]
+    return "\n".join([wrap(f"Slice {found['rank']}: ", wording.title(found)), *lines])

@@ -1,39 +1,13 @@
 """The findings in plain sentences, shared by the page and the terminal."""
 
-from cbslice_jax.auditing.confirmation import MIN_COVERAGE, SIGNIFICANCE
 from cbslice_jax.auditing.findings import Findings
 from cbslice_jax.io.text import count, listing, percent
 
-CAUSE_TITLES = {"concepts": "Misread concepts", "head": "The head", "unclear": "Cause unclear"}
-CAUSE_MEANINGS = {
-    "concepts": "The encoder got concepts wrong, and correcting them repairs the prediction.",
-    "head": "The step from concepts to class fails, even with the right concepts.",
-    "unclear": "The evidence is mixed, or the test could not be run.",
-}
-HEAD_INPUTS = {"logits": "concept logits", "probs": "concept probabilities", "hard": "concepts as 0 or 1"}
-CORRECTIONS = {
-    "typical": "Every concept to its typical logit",
-    "peers": "Logits of rows with the same annotations",
-    "misread": "Only the misread concepts",
-}
-RARE_SHARE = 0.02
-# If fewer rows with a combination share one label, the concepts cannot tell the classes apart.
-DECISIVE_SHARE = 0.8
-
-_UNCLEAR = {
-    "leakage": (
-        "The test cannot be trusted here: the head reads more from the concepts than present or absent, "
-        "so correcting them also breaks rows that were right.",
-        "Look at the examples. A head trained on hard concepts would settle the question.",
-    ),
-    "few_annotations": (
-        "Too few of these rows' concepts are annotated to test the cause.",
-        "Annotate these rows' concepts and run again.",
-    ),
-    "weak_stand_in": (
-        "The stand-in head does not reproduce the model well enough here to test the cause.",
-        "Run again with the model's own head.",
-    ),
+HEAD_INPUTS = {
+    "logits": "concept logits",
+    "probs": "concept probabilities",
+    "hard": "concepts as 0 or 1",
+    "scores": "concept scores",
 }
 
 
@@ -46,14 +20,18 @@ def overview(findings: Findings) -> str:
     )
     opening = f"The model is right on {accuracy} of {count(rows, 'row')}."
     if not slices:
-        return f"{opening} No slice was found among its {count(errors, 'error')}."
-    confirmed = sum(each["confirmed"] for each in slices)
-    held = errors - findings["unassigned_errors"]
-    subject = f"Its {count(errors, 'error')}" if held == errors else f"Of its {errors:,} errors, {held:,}"
+        return (
+            f"{opening} Its {count(errors, 'error')} {'are' if errors > 1 else 'is'} scattered: "
+            "no slice was found."
+        )
+    confirmed, scattered = sum(each["confirmed"] for each in slices), findings["unassigned_errors"]
     return (
-        f"{opening} {subject} fall{'s' * (held == 1)} into {count(len(slices), 'slice')} of similar "
-        f"mistakes, and {confirmed or 'none'} of these {'are' if confirmed > 1 else 'is'} confirmed "
-        "as more than chance."
+        f"{opening} Of its {count(errors, 'error')}, "
+        f"{f'{errors - scattered:,}' if scattered else 'all'} fall into "
+        f"{count(len(slices), 'slice')}, of which {confirmed or 'none'} "
+        f"{'are' if confirmed > 1 else 'is'} confirmed as more than chance."
+        + f" The other {scattered:,} {'are' if scattered > 1 else 'is'} scattered."
+        * (scattered > 0)
     )
 
 
@@ -83,44 +61,108 @@ def caveats(findings: Findings) -> list[str]:
             "than whether each is present (leakage). "
             "Causes use only corrections that leave correct rows correct."
         )
+    if groups := findings["undeclared_groups"]:
+        more = f", and {count(len(groups) - 1, 'more run')} of concepts," * (len(groups) > 1)
+        notes.append(
+            f"{groups[0][0]} to {groups[0][-1]}{more} look like a softmax group, "
+            "but were read as independent, which makes keywords and causes wrong. If so, "
+            "declare the groups with concept_groups, or "
+            "with names like GROUP=VALUE and --exclusive."
+        )
+    if "FULL" in findings["diagnostics"]["status"]:
+        notes.append("The capacity for slices ran out, so some errors that count as scattered may not be.")
     if "DIVERGED" in findings["diagnostics"]["status"]:
         notes.append("The optimiser diverged, so the slices are those of its last finite epoch.")
     return notes
 
 
-def confusion(found: Findings) -> str:
-    """Such as "label 2 predicted as 5"."""
-    main = found["confusions"][0]
-    text = f"label {main['label']} predicted as {main['prediction']}"
-    if is_one_confusion(found):
-        return text
-    return f"{'mostly' if 2 * main['size'] > found['size'] else 'of several kinds, such as'} {text}"
+def title(found: Findings) -> str:
+    """The rule, or else whatever most of a pattern's members have in common."""
+    if found["rule"]:
+        return found["rule"]
+    main, size = found["confusions"][0], found["size"]
+    if found["misreadings"] and found["misreadings"][0]["share"] > 0.5:
+        shared = "{concept} read as {read_as}".format_map(found["misreadings"][0])
+    elif 2 * main["size"] > size:
+        shared = f"{'mostly ' * (main['size'] < 0.9 * size)}{main['label']} predicted as {main['prediction']}"
+    else:
+        shared = "a pattern " + (
+            f"in {found['label']}" if found["num_labels"] == 1 else f"across {found['num_labels']} classes"
+        )
+    return shared + "".join(f", with {each['text']}" for each in found["metadata"][:1])
 
 
-def is_one_confusion(found: Findings) -> bool:
-    return found["confusions"][0]["size"] >= 0.9 * found["size"]
+def cost(errors: int, findings: Findings) -> str:
+    points = 100 * errors / findings["rows"]
+    return f"{points:.1f}" if points >= 0.1 else f"{points:.1g}" if points >= 0.001 else "<0.001"
+
+
+def members(found: Findings, findings: Findings) -> str:
+    """What the slice's errors are."""
+    main, size = found["confusions"][0], found["size"]
+    text = f"{count(size, 'error')}, or {cost(size, findings)} points of accuracy."
+    pair = f"label {main['label']} predicted as {main['prediction']}"
+    text += f" All are {pair}." if main["size"] == size else f" The commonest is {pair} ({main['size']:,})."
+    for each in found["misreadings"][:1]:
+        text += f" In {percent(each['share'])}, {each['concept']} is read as {each['read_as']}."
+    for each in found["metadata"][: 0 if found["rule"] else 2]:
+        text += (
+            f" {percent(each['share'])} have {each['text']}, against {percent(each['others'])} of other rows."
+        )
+    return text
+
+
+def chance(p_value: float) -> str:
+    return "under 0.1%" if p_value < 0.001 else percent(p_value)
 
 
 def rate(found: Findings, findings: Findings) -> str:
-    return (
-        f"{found['rule_errors']:,} of {count(found['rule_rows'], 'such row')} "
-        f"fail{'s' * (found['rule_errors'] == 1)} "
+    """How often a rule's rows fail, and where those errors are."""
+    errors, own = found["rule_errors"], round(found["coverage"] * found["size"])
+    text = (
+        f"{errors:,} of the {count(found['rule_rows'], 'row')} that meet the rule fail "
         f"({percent(found['error_rate'])}, against {percent(findings['error_rate'])} overall)."
+    )
+    others = sorted(
+        (h for h in found["rule_errors_by_slice"] or () if h["rank"] != found["rank"]),
+        key=lambda h: -h["errors"],
+    )
+    places = [
+        f"{h['errors']:,} {'scattered' if h['rank'] < 0 else 'in slice ' + str(h['rank'])}"
+        for h in others[:2]
+    ]
+    rest = errors - own - sum(h["errors"] for h in others[:2])
+    if own < errors:
+        places = [f"{own:,} are in this slice", *places, *[f"{rest:,} elsewhere"] * (rest > 0)]
+        text += f" Of those, {listing(places)}."
+    return text + f" The slice also has {count(found['size'] - own, 'similar error')} outside the rule." * (
+        own < found["size"]
     )
 
 
-def p_value(found: Findings) -> str:
-    return "p < 0.001" if found["p_value"] < 0.001 else f"p = {found['p_value']:.2g}"
-
-
-def verdict(found: Findings) -> str:
+def evidence(found: Findings, findings: Findings) -> str:
+    """Whether the slice is more than chance, and why."""
+    p = "p < 0.001" if found["p_value"] < 0.001 else f"p = {found['p_value']:.2g}"
+    if found["rule"] is None:
+        if found["confirmed"]:
+            return (
+                f"Confirmed ({p}): no rule describes these rows, "
+                "but their logits depart from the usual in one way, more often than noise would."
+            )
+        return (
+            f"Not confirmed ({p}): no rule describes these rows, and noise could make this many look alike."
+        )
     if found["confirmed"]:
-        return f"Confirmed ({p_value(found)})."
-    if found["p_value"] <= SIGNIFICANCE:
-        misses = found["coverage"] < MIN_COVERAGE
-        but = "most of the slice is elsewhere" if misses else "only through errors outside this slice"
-        return f"Not confirmed: such rows fail more ({p_value(found)}), but {but}."
-    return f"Not confirmed: this could be chance ({p_value(found)})."
+        return f"{rate(found, findings)} Confirmed ({p})."
+    return (
+        f"{rate(found, findings)} Not confirmed ({p}): among all the rules that were tried, "
+        "one this bad could be chance."
+    )
+
+
+def reading(keyword: Findings, findings: Findings) -> str:
+    words = ("low", "high") if findings["head_inputs"] == "scores" else ("absent", "present")
+    return words[keyword["predicted"]]
 
 
 def keyword_state(keyword: Findings) -> str:
@@ -129,75 +171,13 @@ def keyword_state(keyword: Findings) -> str:
     if keyword["false_positives"] is None:
         return f"annotated in {percent(keyword['actual_mean'])}"
     share, kind = max((keyword[f"false_{kind}s"], kind) for kind in ("positive", "negative"))
-    if share == 0:
-        return "correct"
+    if share < 0.2:
+        return "correct" + f" in {percent(1 - keyword['false_positives'] - keyword['false_negatives'])}" * (
+            share > 0
+        )
     return f"false {kind}" + f" in {percent(share)}" * (share < 1)
 
 
-def explanation(found: Findings, findings: Findings) -> tuple[str, str]:
-    """Why the slice fails, and what to try."""
-    if found["cause"] == "concepts":
-        why, advice = _blame_concepts(found)
-    elif found["cause"] == "head":
-        why, advice = _blame_head(found, findings)
-    elif found["reason"] == "mixed":
-        why = f"The evidence is mixed: correcting the concepts fixes {percent(found['repaired'])} of these."
-        advice = "Look at the examples: the slice may hold two kinds of failure."
-    else:
-        why, advice = _UNCLEAR[found["reason"]]
-    tested = found["rests_on_stand_in"] and found["repaired"] is not None
-    return why + " (Tested on the stand-in head.)" * tested, advice
-
-
-def _culprits(culprits: list[Findings]) -> str:
-    """Such as "red, round (false positives) and blue (false negative)"."""
-    faint = {"false positive": "too strong", "false negative": "too weak"}
-    by_kind: dict[str, list[str]] = {}
-    for each in culprits:
-        by_kind.setdefault(each["kind"] if each["misread"] else faint[each["kind"]], []).append(
-            each["concept"]
-        )
-    return listing(
-        [
-            f"{', '.join(names)} ({kind}{'s' * (len(names) > 1 and kind in faint)})"
-            for kind, names in by_kind.items()
-        ]
-    )
-
-
-def _blame_concepts(found: Findings) -> tuple[str, str]:
-    some, every = found["repaired_by_culprits"], found["repaired"]
-    why = f"Correcting {_culprits(found['culprits'])} fixes {percent(some)} of these errors"
-    why += f"; correcting all concepts fixes {percent(every)}." if every > some + 0.05 else "."
-    return why, "Improve the encoder on rows like these: add or augment training examples for those concepts."
-
-
-def _blame_head(found: Findings, findings: Findings) -> tuple[str, str]:
-    if found["reason"] == "concepts_right":
-        why = f"The concepts are read correctly in {percent(found['concepts_right'])} of these errors"
-        why += (
-            "." if found["repaired"] is None else f", and correcting them fixes {percent(found['repaired'])}."
-        )
-    else:
-        why = f"Correcting the concepts fixes {percent(found['repaired'])} of these errors."
-    advice = "Retrain the head, and check these rows' labels."
-    combination = found["combination"]
-    if combination is None or combination["rows"] == 0:
-        return why, advice
-    rows, total = combination["rows"], findings["rows"]
-    why += f" The combination {' + '.join(combination['terms'])} occurs in {rows:,} of {count(total, 'row')}"
-    if combination["training_rows"] is not None:
-        rows, total = combination["training_rows"], findings["training_rows"]
-        why += f", and in {rows:,} of {count(total, 'training row')}"
-    if combination["same_label"] < DECISIVE_SHARE * combination["rows"]:
-        why += (
-            f"; only {percent(combination['same_label'] / combination['rows'])} of them here have this label"
-        )
-        advice = "Check these rows' labels, or add a concept that tells these classes apart."
-    elif rows <= RARE_SHARE * total:
-        advice = "Train the head on more rows with this rare combination, or weight them up."
-    else:
-        advice = (
-            "The combination is not rare: train the head longer or make it larger, and check these labels."
-        )
-    return why + ".", advice
+def keyword(keyword: Findings, findings: Findings) -> str:
+    prefix = {"absent": "not ", "present": "", "low": "low ", "high": "high "}[reading(keyword, findings)]
+    return prefix + keyword["concept"] + f" ({keyword_state(keyword)})" * (keyword["actual"] is not None)

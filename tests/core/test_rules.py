@@ -3,11 +3,11 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+from cbslice_jax.core.rows import Rows, Sample, positions, sample_errors
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chi2_contingency
 
-from cbslice_jax.core.rows import Rows, Sample, positions, sample_errors
 from cbslice_jax.core.rules.search import Conditions, contrast, pack
 from cbslice_jax.core.rules.seeds import find_seeds
 from cbslice_jax.core.support.sharding import Devices

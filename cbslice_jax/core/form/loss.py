@@ -1,7 +1,7 @@
 """Step 2's objective: L = L_GMM + λ · (L_true + L_pred)."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.support.numerics import as_float, full_precision, ratio
 
+Auxiliary = Literal["true", "predicted", "label", "prediction"]
 CATEGORICAL = ("label", "prediction")
 
 

@@ -1,27 +1,31 @@
-"""Short rules over annotations and label, which describe slices."""
+"""Short rules over annotations, metadata and label, which describe slices."""
 
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from cbslice_jax.core.support.numerics import namespace
+
 MAX_CONDITIONS = 4
-UNKNOWN = -1
+NOT_GIVEN = -2
+"""Stands for all of a new row's metadata, where none came with it."""
 
 
-def as_facts(concepts: Any, metadata: Any = None) -> Any:
+def as_facts(concepts: Float[Any, "*rows concepts"], metadata: Any = None) -> Int[Any, "*rows facts"]:
     """What rules read, in NumPy or JAX: a column per concept and then per metadata test, of 1, 0 or −1."""
-    xp = concepts.__array_namespace__()
+    xp = namespace(concepts)
     facts = 2 * (concepts > 0.5).astype(xp.int8) + (concepts <= 0.5).astype(xp.int8) - xp.int8(1)
     return facts if metadata is None else xp.concatenate([facts, metadata], -1)
 
 
 class Rules(NamedTuple):
-    """Conjunctions such as "label is 2 and 1-left and not red". Unknown annotations match nothing.
+    """Conjunctions such as "label is 2 and 1-left and not red". What is unknown matches nothing.
 
     Attributes:
       label: the class that a row must have; −1 for any.
-      concept: the concepts that it must have or lack; −1 for an unused place.
+      concept: the concepts that it must have or lack; −1 for an unused place. The columns of `metadata`
+        are numbered after the concepts.
       value: whether it must have each.
     """
 
@@ -38,19 +42,15 @@ class Rules(NamedTuple):
     def is_empty(self) -> Bool[Array, " slices"]:
         return (self.label < 0) & (self.concept < 0).all(-1)
 
-    def matches(self, facts: Int[Array, "*rows facts"], labels: Any) -> Bool[Array, "*rows slices"]:
-        """Which rules each row meets, in NumPy or JAX; see `as_facts`. Every row meets an empty rule."""
-        has_facts = ((facts[..., self.concept] == self.value) | (self.concept < 0)).all(-1)
-        return has_facts & ((self.label == labels[..., None]) | (self.label < 0))
+    def only(self, kept: Bool[Array, " slices"]) -> Self:
+        """These rules, with the others emptied."""
+        label, concept = jnp.where(kept, self.label, -1), jnp.where(kept[:, None], self.concept, -1)
+        return self._replace(label=label, concept=concept, value=self.value & kept[:, None])
 
-    def judge(
-        self, concepts: Float[Array, " concepts"], label: Int[Array, ""]
-    ) -> tuple[Bool[Array, " slices"], Bool[Array, " slices"]]:
-        """Which rules a row meets, and which it might meet once it has a label and annotations."""
-        annotation = concepts[self.concept]
-        has_concepts = ((self.concept < 0) | jnp.where(self.value, annotation > 0.5, annotation <= 0.5)).all(
-            -1
-        )
-        has_label = (self.label < 0) | (self.label == label)
-        meets = has_concepts & has_label & ~self.is_empty
-        return meets, (has_concepts | jnp.isnan(concepts).all()) & (has_label | (label < 0))
+    def matches(
+        self, facts: Int[Any, "*rows facts"], labels: Int[Any, "*rows"], *, if_unknown: Any = False
+    ) -> Bool[Any, "*rows slices"]:
+        """Which rules each row meets, in NumPy or JAX; see `as_facts`. Every row meets an empty rule."""
+        named, labels = facts[..., self.concept], labels[..., None]
+        has_facts = ((named == self.value) | (self.concept < 0) | (named < 0) & if_unknown).all(-1)
+        return has_facts & ((self.label == labels) | (self.label < 0) | (labels < 0) & if_unknown)

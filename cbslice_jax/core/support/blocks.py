@@ -14,10 +14,13 @@ CPU_BLOCK_ELEMENTS = 2**18
 ACCELERATOR_BLOCK_ELEMENTS = 2**26
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def rows_per_block(elements_per_row: int) -> int:
     """How many rows to process at once, given the size of a row's largest intermediate."""
-    on_cpu = jax.default_backend() == "cpu"
-    return max(1, (CPU_BLOCK_ELEMENTS if on_cpu else ACCELERATOR_BLOCK_ELEMENTS) // elements_per_row)
+    return max(1, (CPU_BLOCK_ELEMENTS if on_cpu() else ACCELERATOR_BLOCK_ELEMENTS) // elements_per_row)
 
 
 def num_rows(rows: PyTree, axis: int = 0) -> int:
@@ -70,7 +73,8 @@ def sum_blocks(
     `count` may be traced: the time taken follows it, not the arrays' length. The function must
     leave out the rows for which `counted` is false.
     """
-    block = min(block, num_rows(rows, axis))
+    if block >= (length := num_rows(rows, axis)):
+        return function(rows, jnp.arange(length) < count)
 
     @jax.jit
     def term(step: Int[Array, ""]) -> T:
@@ -78,10 +82,24 @@ def sum_blocks(
         index = start + jnp.arange(block)
         return function(some, (index >= step * block) & (index < count))
 
-    steps = (jnp.asarray(count, jnp.int32) + block - 1) // block
     return lax.fori_loop(
-        jnp.int32(0),
-        steps,
+        0,
+        (count + block - 1) // block,
         lambda step, total: jax.tree.map(jnp.add, total, term(step)),
-        _zeros(term.eval_shape(steps)),
+        _zeros(term.eval_shape(0)),
     )
+
+
+def positions(chosen: Bool[Array, " rows"]) -> Int[Array, " rows"]:
+    """The indices of the chosen rows, followed by indices out of range."""
+    length = len(chosen)
+    place = jnp.where(chosen, jnp.cumsum(chosen, dtype=jnp.int32) - 1, length)
+    return jnp.full(length, length, jnp.int32).at[place].set(jnp.arange(length, dtype=jnp.int32), mode="drop")
+
+
+def sums_by(index: Int[Array, " rows"], values: Array, count: int) -> Array:
+    """For each number below `count`, the sum of the rows that have it as their index."""
+    if on_cpu() or not jnp.issubdtype(values.dtype, jnp.floating):
+        return jax.ops.segment_sum(values, index, count)
+    # An accelerator adds scattered floats in no fixed order, so two runs could differ.
+    return jnp.tensordot(jax.nn.one_hot(index, count, dtype=values.dtype, axis=0), values, 1)

@@ -3,10 +3,11 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 P = ParamSpec("P")
@@ -16,14 +17,19 @@ PROBABILITY_FLOOR = 1e-6
 ON = math.log((1 - PROBABILITY_FLOOR) / PROBABILITY_FLOOR)
 """The default logit of a concept that is switched on; its negative switches one off."""
 
-CERTAIN = 30.0
-"""Stands in for an infinite logit: its sigmoid is 1 in float32."""
+CERTAIN = 17.0
+"""Stands in for an infinite logit: beyond it, a float32 probability rounds to 1."""
 
 LARGEST = 1e9
 """Logits are clipped here, so that their squares fit in float32."""
 
 IMPOSSIBLE = -1e30
 """Stands in for log 0, so that differences and gradients stay finite."""
+
+
+def namespace(array: Any) -> Any:
+    """NumPy or `jax.numpy`, whichever the array belongs to. Eager JAX would compile every operation."""
+    return jnp if isinstance(array, jax.Array) else np
 
 
 def as_float(values: ArrayLike) -> Float[Array, "..."]:
@@ -44,11 +50,18 @@ def ratio(numerator: Float[Array, "..."], denominator: Float[Array, "..."]) -> F
 
 
 def full_precision(function: Callable[P, R]) -> Callable[P, R]:
-    """Runs the function's matrix products in float32, which GPUs and TPUs lower by default."""
+    """Runs the function's matrix products in float32, which GPUs and TPUs lower by default.
+
+    It also gets NumPy's broadcasting and promotion, however strict the caller's settings are.
+    """
 
     @functools.wraps(function)
     def precise(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_dtype_promotion("standard"),
+            jax.numpy_rank_promotion("allow"),
+        ):
             return function(*args, **kwargs)
 
     return precise

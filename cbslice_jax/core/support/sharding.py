@@ -5,11 +5,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, Bool, Int, PyTree
 
-from cbslice_jax.core.support.blocks import num_rows
+from cbslice_jax.core.support.blocks import num_rows, positions, take
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -19,6 +20,10 @@ class Devices(NamedTuple):
     """The mesh axes that the rows are split over: none on a single device."""
 
     axes: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return lax.axis_size(self.axes) if self.axes else 1
 
     def total(self, values: T) -> T:
         """The sum over devices."""
@@ -36,6 +41,27 @@ class Devices(NamedTuple):
         return jnp.where(jnp.arange(len(counts)) < lax.axis_index(self.axes), counts, 0).sum(
             dtype=count.dtype
         )
+
+    def sample(self, rows: T, chosen: Bool[Array, " rows"], capacity: int) -> tuple[T, Int[Array, ""]]:
+        """All chosen rows if they fit, or else one from each of equally long runs; and how many that is.
+
+        Zeros fill the other places. Every device gets the same sample, however the rows are split.
+        """
+        here = chosen.sum(dtype=jnp.int32)
+        everywhere, place = self.total(here), np.arange(capacity, dtype=np.int32)
+        length, longer = jnp.divmod(jnp.maximum(everywhere, capacity), capacity)
+        start, stop = (i * length + (i * (longer / capacity)).astype(jnp.int32) for i in (place, place + 1))
+        # Irregular steps, so that a period in the rows does not bias the sample.
+        jitter = np.random.default_rng(0).random(capacity, np.float32)
+        ordinal = start + (jitter * (stop - start)).astype(jnp.int32) - self.before(here)
+        is_here = (ordinal >= 0) & (ordinal < here)
+
+        def collect(array: Array) -> Array:
+            own = jnp.where(is_here.reshape(-1, *[1] * (array.ndim - 1)), array, jnp.zeros((), array.dtype))
+            return self.total(own).astype(array.dtype)
+
+        sample = jax.tree.map(collect, take(rows, take(positions(chosen), ordinal)))
+        return sample, jnp.minimum(everywhere, capacity)
 
 
 def per_device(

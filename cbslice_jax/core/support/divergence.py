@@ -1,10 +1,9 @@
-"""The expected change of a distribution under concept interventions."""
+"""The KL divergence between distributions given as logits, in the forms that run fastest."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -15,21 +14,6 @@ from cbslice_jax.core.support.numerics import PROBABILITY_FLOOR
 LOG_FLOOR = math.log(PROBABILITY_FLOOR)
 MAX_EXPONENT = 32.0
 """How far from their midpoint a concept's weights may lie in `kl_after_unit_shifts`."""
-
-
-def expected_change(
-    divergence: Callable[[Float[Array, " concepts"]], Float[Array, " concepts"]],
-    logits: Float[Array, " concepts"],
-    off: Float[Array, "#concepts"] | float,
-    on: Float[Array, "#concepts"] | float,
-) -> Float[Array, " concepts"]:
-    """(1 − ĉᵢ) · KL(P(hᵢ := off) ‖ P(h)) + ĉᵢ · KL(P(hᵢ := on) ‖ P(h)) for one row.
-
-    `divergence(values)[i]` is the KL after setting concept i, and only that, to `values[i]`.
-    """
-    chex.assert_rank(logits, 1)
-    off, on = (jnp.broadcast_to(jnp.asarray(value, logits.dtype), logits.shape) for value in (off, on))
-    return jax.nn.sigmoid(-logits) * divergence(off) + jax.nn.sigmoid(logits) * divergence(on)
 
 
 def kl(

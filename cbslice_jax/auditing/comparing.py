@@ -1,0 +1,217 @@
+"""Compares two models on the same rows, slice by slice.
+
+If the models are equally good, a row on which they differ is as likely to be fixed as broken. Every test
+here is a sign test on those rows, a subject counting once, with a factor for how its slice was chosen.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from cbslice_jax.auditing.confirmation import SIGNIFICANCE, Sizes, log_correction
+from cbslice_jax.auditing.findings import Findings
+from cbslice_jax.auditing.outcome import Known, Outcome
+from cbslice_jax.auditing.rules import Rule, Vocabulary, frequent_rules
+
+Rows = Bool[np.ndarray, " n"]
+
+# The shares of the 5% that go to each kind of test, in each of the two directions.
+OVERALL, BLIND_RULES, ANY_RULE, PATTERNS = 1 / 8, 1 / 8, 1 / 16, 1 / 8
+SAME_ROWS = 0.8
+BETTER, WORSE = 1, -1
+
+
+class Audited(NamedTuple):
+    findings: Findings
+    outcome: Outcome
+    known: Known
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(
+            *(len(self.findings[name]) for name in ("concept_names", "metadata_tests", "class_names"))
+        )
+
+    def rows_of(self, rule: Rule) -> Rows:
+        return rule.matches(self.known.facts, self.outcome.labels)
+
+
+def aligned(before: Audited, after: Audited) -> Audited:
+    """`after`, with its rows in the order of `before`'s."""
+    (first, second), lengths = (
+        (before.known.ids, after.known.ids),
+        [len(each.outcome.labels) for each in (before, after)],
+    )
+    order = np.arange(lengths[1])
+    if first is not None and second is not None and not np.array_equal(first, second):
+        if lone := sorted(set(first.tolist()) ^ set(second.tolist())):
+            raise ValueError(
+                f"{len(lone):,} ids, such as {lone[0]!r:.80}, have a row for only one model: "
+                "give both the same rows."
+            )
+        if lengths[0] == lengths[1]:
+            order[np.argsort(first, kind="stable")] = np.argsort(second, kind="stable")
+    if lengths[0] != lengths[1]:
+        raise ValueError(
+            f"One model has {lengths[0]:,} rows and the other {lengths[1]:,}: give both the same rows."
+        )
+    after = Audited(
+        after.findings,
+        Outcome(*(c[order] for c in after.outcome)),
+        Known(after.known.facts[order], after.known.subjects[order], first),
+    )
+
+    names, own = before.findings["class_names"], after.findings["class_names"]
+    if set(names) & set(own) in (set(names), set(own)):
+        meaning = np.array([names.index(name) if name in names else -1 for name in own])
+    else:  # One has indices where the other has names, so a class's first row says which it is.
+        meaning = np.full(len(own), -1)
+        meaning[after.outcome.labels[::-1]] = before.outcome.labels[::-1]
+    if (differs := meaning[after.outcome.labels] != before.outcome.labels).any():
+        raise ValueError(
+            f"The two models' labels differ in {differs.sum():,} rows, such as row {differs.argmax()}. "
+            "Give both the same rows, in the same order or with ids."
+        )
+    return after
+
+
+class _Changes(NamedTuple):
+    """+1 for a row that was fixed, −1 for one that was broken, and 0 for the others."""
+
+    change: Int[np.ndarray, " n"]
+    subjects: Int[np.ndarray, " n"]
+
+    def log_p(self, rows: Rows, direction: int) -> float:
+        changed = np.flatnonzero(rows & (self.change != 0))
+        net = (
+            np.bincount(np.unique(self.subjects[changed], return_inverse=True)[1], self.change[changed])
+            * direction
+        )
+        wins, count = int((net > 0).sum()), int((net != 0).sum())
+        further = np.arange(wins, count, dtype=float)
+        tail = np.logaddexp.reduce(np.cumsum(np.log((count - further) / (further + 1))), initial=0.0)
+        return _log_choose(count, wins) + float(tail) - count * math.log(2)
+
+    def overlap(self, first: Rows, second: Rows) -> float:
+        changed = self.change != 0
+        return np.count_nonzero(first & second & changed) / max(
+            int(np.count_nonzero((first | second) & changed)), 1
+        )
+
+
+def _log_choose(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
+
+def _verdict(log_p: dict[int, float]) -> Findings:
+    direction = min(log_p, key=log_p.__getitem__)
+    p_value = math.exp(min(log_p[direction], 0))
+    return {
+        "verdict": "unclear" if p_value > SIGNIFICANCE else "better" if direction == BETTER else "worse",
+        "p_value": p_value,
+    }
+
+
+def compare_outcomes(
+    before: Audited, predictions: Int[np.ndarray, " n"], is_error: Rows, after: Audited | None
+) -> Findings:
+    """The contents of comparison.json. The later model's `predictions` are in `before`'s class numbers."""
+    was_error, labels, sizes = before.outcome.is_error, before.outcome.labels, before.sizes
+    subjects = min((each.known.subjects for each in (before, after) if each), key=np.max)
+    changes = _Changes(was_error.astype(np.int8) - is_error, subjects)
+    fixed, broken, vocabulary = changes.change > 0, changes.change < 0, Vocabulary.of(before.findings)
+
+    def search(targets: Rows) -> list[Rule]:
+        return (
+            frequent_rules(before.known.facts, labels, targets, sizes.concepts, sizes.classes)
+            if targets.any()
+            else []
+        )
+
+    # Rules that are found without knowing which model erred need a factor only for their number.
+    blind = {rule: before.rows_of(rule) for rule in search(fixed | broken)}
+
+    def test_rule(rule: Rule, rows: Rows, sizes: Sizes) -> Findings:
+        twins = [each for each in blind.values() if changes.overlap(each, rows) >= SAME_ROWS]
+        options = [(rows, log_correction(rule, sizes) - math.log(ANY_RULE))]
+        options += [(each, math.log(len(blind) / BLIND_RULES)) for each in twins]
+        return _verdict(
+            {way: min(changes.log_p(some, way) + cost for some, cost in options) for way in (BETTER, WORSE)}
+        )
+
+    def test_pattern(members: Rows, way: int) -> Findings:
+        """A pattern is one model's errors, so its rivals are the other's, wherever they could be its like."""
+        rivals, cost, log_ps = changes.change == -way, math.log(3 / PATTERNS), []
+        wrong_as = np.where(fixed | (was_error & (way == BETTER)), before.outcome.predictions, predictions)
+        for classes in (None, labels, wrong_as):
+            if classes is not None:
+                own = np.unique(classes[members])
+                rivals, cost = (
+                    rivals & np.isin(classes, own),
+                    cost + _log_choose(sizes.classes + 1, len(own)) + math.log(sizes.classes),
+                )
+            log_ps.append(changes.log_p(members | rivals, way) + cost)
+        return _verdict({way: min(log_ps)})
+
+    def entry(rows: Rows, described: Findings, tested: Findings) -> Findings:
+        counts = {
+            "rows": rows,
+            "errors_before": was_error,
+            "errors_after": is_error,
+            "fixed": fixed,
+            "broken": broken,
+        }
+        return (
+            described | {name: int(np.count_nonzero(rows & some)) for name, some in counts.items()} | tested
+        )
+
+    def entries(audited: Audited, way: int) -> list[tuple[Rows, Findings]]:
+        own, listed = Vocabulary.of(audited.findings), []
+        for found in audited.findings["slices"]:
+            rule = own.read(found)
+            rows = audited.outcome.assignment == found["rank"] if rule is None else audited.rows_of(rule)
+            tested = test_pattern(rows, way) if rule is None else test_rule(rule, rows, audited.sizes)
+            described = {
+                name: found[name]
+                for name in (
+                    "rule",
+                    "kind",
+                    "confusions",
+                    "misreadings",
+                    "metadata",
+                    "size",
+                    "num_labels",
+                    "label",
+                )
+            }
+            listed.append(
+                (rows, entry(rows, {"rank": found["rank"], "new": way == WORSE} | described, tested))
+            )
+        return listed
+
+    slices, candidates = entries(before, BETTER), entries(after, WORSE) if after else []
+    for rule in dict.fromkeys([*blind, *search(broken)]):
+        rows, described = (
+            before.rows_of(rule),
+            {"rank": None, "new": True, "rule": vocabulary.describe(rule)["rule"], "kind": "rule"},
+        )
+        candidates.append((rows, entry(rows, described, test_rule(rule, rows, sizes))))
+    named = np.any(
+        [np.zeros_like(broken), *(rows for rows, found in slices if found["verdict"] == "worse")], axis=0
+    )
+    for rows, found in sorted(candidates, key=lambda each: (each[1]["kind"] != "rule", each[1]["p_value"])):
+        if found["verdict"] == "worse" and 2 * np.count_nonzero(rows & broken & ~named) > found["broken"]:
+            slices, named = [*slices, (rows, found)], named | rows
+
+    everywhere = np.ones_like(broken)
+    return {
+        "rows": len(labels),
+        "accuracy_before": float(1 - was_error.mean()),
+        "accuracy_after": float(1 - is_error.mean()),
+        "fixed": int(fixed.sum()),
+        "broken": int(broken.sum()),
+        **_verdict({way: changes.log_p(everywhere, way) - math.log(OVERALL) for way in (BETTER, WORSE)}),
+        "slices": [found for _, found in slices],
+    }

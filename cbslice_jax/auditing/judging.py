@@ -1,0 +1,61 @@
+"""Decides what each slice is: a failing rule, a pattern in the logits, or scattered errors."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from cbslice_jax.auditing.confirmation import SIGNIFICANCE, Confirmation, confirm
+from cbslice_jax.auditing.dataset import Dataset
+from cbslice_jax.auditing.patterns import Residuals, pattern_p_value
+from cbslice_jax.auditing.rules import Rule
+from cbslice_jax.core.slices import Slices
+
+MIN_COVERAGE = 0.5
+MIN_SHARE_OF_RULE = 1 / 3
+
+
+class Judgement(NamedTuple):
+    """A slice by its rank in `Slices`. Without a `rule` it is a pattern."""
+
+    index: int  # type: ignore[assignment]
+    members: Int[np.ndarray, " m"]
+    p_value: float
+    rule: Rule | None = None
+    counts: Confirmation | None = None
+
+    @property
+    def confirmed(self) -> bool:
+        return self.p_value <= SIGNIFICANCE
+
+
+def judge(data: Dataset, slices: Slices, *, drop_scattered: bool, confirmed_first: bool) -> list[Judgement]:
+    """The slices in their final order. One with no evidence at all, by either test, is scattered errors."""
+    errors = np.flatnonzero(data.is_error)
+    assignment, selection = np.asarray(slices.assignment), slices.selection
+    residuals = functools.cache(lambda: Residuals.of(data, np.asarray(selection.concepts[selection.active])))
+    judgements = []
+    for index in np.flatnonzero(slices.active).tolist():
+        members, rule = errors[assignment[errors] == index], Rule.at(slices.rules, index)
+        counts = confirm(rule, data.facts, data.labels, data.is_error, data.subjects, data.sizes)
+        found = Judgement(index, members, counts.p_value, rule, counts)
+        describes = _describes(found, assignment, data)
+        if not (describes and found.confirmed):
+            pattern = Judgement(index, members, pattern_p_value(residuals(), members, data))
+            found = found if describes and found.p_value <= pattern.p_value else pattern
+        if found.p_value < 1 or not drop_scattered:
+            judgements.append(found)
+    return sorted(judgements, key=lambda found: confirmed_first and not found.confirmed)
+
+
+def _describes(found: Judgement, assignment: Int[np.ndarray, " n"], data: Dataset) -> bool:
+    """Whether the rule covers the slice, fails on its account, and is more this slice's than any other's."""
+    assert found.counts is not None
+    matches, rows, errors = found.counts[:3]
+    held = np.bincount(assignment[matches & (assignment >= 0)], minlength=found.index + 1)
+    own = held[found.index]
+    # A broad rule may owe its excess to other slices' errors, so it must also stand out without them.
+    stands_out = own > data.is_error.mean() * (own + rows - errors)
+    is_main = held.argmax() == found.index and own >= MIN_SHARE_OF_RULE * errors
+    return bool(own >= MIN_COVERAGE * len(found.members) and stands_out and is_main)

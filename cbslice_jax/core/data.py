@@ -1,0 +1,228 @@
+"""The validation set as the steps see it: without padding, bad rows or devices."""
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeVar
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
+
+from cbslice_jax.core.change import num_classes, with_span
+from cbslice_jax.core.heads import BaseHead
+from cbslice_jax.core.rules.rules import as_facts
+from cbslice_jax.core.rules.search import Conditions, pack
+from cbslice_jax.core.support.blocks import map_rows, positions, rows_per_block, sums_by, take
+from cbslice_jax.core.support.numerics import as_float, finite
+from cbslice_jax.core.support.shapes import check_classes, check_logits, check_shape
+from cbslice_jax.core.support.sharding import Devices
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Status(enum.IntFlag):
+    """What `discover` found in the values, as bit flags. Rows with bad values are left out.
+
+    >>> Status(6)
+    <Status.NAN_LOGITS|BAD_LABELS: 6>
+    """
+
+    OK = 0
+    NO_ERRORS = 1
+    """No row is misclassified, so there is no slice."""
+    NAN_LOGITS = 2
+    BAD_LABELS = 4
+    """A label or given prediction is not one of the head's classes."""
+    BAD_CONCEPTS = 8
+    """An annotation lies outside [0, 1]."""
+    BAD_HEAD = 16
+    """The head returned NaN or +inf."""
+    DIVERGED = 32
+    """The optimiser left the finite numbers; the slices are those of its last finite epoch."""
+    FULL = 64
+    """The capacity for slices ran out, so some may be missing: raise `Config.max_slices`."""
+
+
+class Rows(NamedTuple):
+    """What is known of each row. Unknown annotations are NaN, and unknown classes and metadata −1."""
+
+    logits: Float[Array, "*rows concepts"]
+    concepts: Float[Array, "*rows concepts"]
+    labels: Int[Array, "*rows"]
+    predictions: Int[Array, "*rows"]
+    metadata: Int[Array, "*rows tests"] | None = None
+
+    @property
+    def facts(self) -> Int[Array, "*rows facts"]:
+        return as_facts(self.concepts, self.metadata)
+
+    @classmethod
+    def checked(
+        cls,
+        concept_logits: ArrayLike,
+        concepts: ArrayLike | None,
+        labels: ArrayLike | None,
+        predictions: ArrayLike | None,
+        metadata: ArrayLike | None,
+    ) -> Self:
+        """Checks shapes, casts, and marks whatever is `None` as unknown."""
+        check_logits(concept_logits)
+        logits = as_float(concept_logits)
+        check_shape("concepts", concepts, *logits.shape)
+        check_classes("labels", labels, len(logits))
+        check_classes("predictions", predictions, len(logits))
+        if metadata is not None:
+            check_shape("metadata", metadata, len(logits), jnp.shape(metadata)[-1])
+            metadata = jnp.nan_to_num(metadata, nan=-1).astype(jnp.int8)
+
+        def as_classes(values: ArrayLike | None) -> Int[Array, " rows"]:
+            if values is None:
+                return jnp.full_like(logits[:, 0], -1, jnp.int32)
+            values = jnp.ravel(values)
+            return jnp.where(values == values.astype(jnp.int32), values.astype(jnp.int32), -1)
+
+        known = jnp.full_like(logits, jnp.nan) if concepts is None else jnp.asarray(concepts, logits.dtype)
+        return cls(logits, known, as_classes(labels), as_classes(predictions), metadata)
+
+
+class Sample(NamedTuple):
+    """A bounded number of rows, the same on every device. The first `size` are real, and the rest zeros."""
+
+    rows: Rows
+    context: PyTree
+    size: Int[Array, ""]
+
+    @property
+    def is_real(self) -> Bool[Array, " rows"]:
+        return jnp.arange(len(self.rows.labels)) < self.size
+
+    @property
+    def shares(self) -> Float[Array, " rows"]:
+        """Weights that make `shares @ values` the mean over the real rows."""
+        return self.is_real.astype(self.rows.logits.dtype) / jnp.maximum(self.size, 1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Data:
+    """What each step of a `Recipe` receives. Whatever it returns is the same on every device.
+
+    Attributes:
+      head: the model's head.
+      num_classes: how many classes it tells apart.
+      class_sizes: how many usable rows have each label.
+      num_errors: how many are misclassified.
+      conditions: the rows that meet each condition that a rule can have.
+    """
+
+    head: BaseHead
+    num_classes: int
+    class_sizes: Int[Array, " classes"]
+    num_errors: Int[Array, ""]
+    conditions: Conditions
+    _rows: Rows
+    _context: PyTree
+    _is_correct: Bool[Array, " rows"]
+    _is_error: Bool[Array, " rows"]
+    _devices: Devices
+
+    @classmethod
+    def screened(
+        cls, devices: Devices, head: BaseHead, rows: Rows, context: PyTree, mask: Array, predict: bool
+    ) -> tuple[Self, Int[Array, " rows"], Int[Array, ""]]:
+        """This device's rows without those that have bad values; every row's prediction; and the status."""
+        classes = num_classes(head, rows.logits, context)
+
+        def screen(row: Rows, context: PyTree) -> tuple[Int[Array, ""], Int[Array, ""]]:
+            outputs = head(finite(row.logits), context)
+            prediction = outputs.argmax().astype(jnp.int32) if predict else row.predictions
+            has_nan = jnp.isnan(row.logits).any()
+            faults = {
+                Status.NAN_LOGITS: has_nan,
+                Status.BAD_LABELS: (jnp.minimum(row.labels, prediction) < 0)
+                | (jnp.maximum(row.labels, prediction) >= classes),
+                Status.BAD_CONCEPTS: ((row.concepts < 0) | (row.concepts > 1)).any(),
+                Status.BAD_HEAD: ~jnp.isfinite(outputs).all() & ~has_nan,
+            }
+            return prediction, sum((flag.value * found for flag, found in faults.items()), jnp.int32(0))
+
+        block = rows_per_block(max(rows.logits.shape[1], classes) // 16 + 1)
+        predictions, faults = map_rows(screen, rows, context, block=block)
+        flags = jnp.array(list(Status), jnp.int32)
+        status = devices.largest((jnp.where(mask, faults, 0)[:, None] & flags).max(0)).sum(dtype=jnp.int32)
+
+        rows, usable = rows._replace(predictions=predictions), mask & (faults == 0)
+        is_error = usable & (predictions != rows.labels)
+        sizes, errors = devices.total(
+            (sums_by(rows.labels, usable.astype(jnp.int32), classes), is_error.sum(dtype=jnp.int32))
+        )
+        conditions = Conditions.of(
+            rows.facts, rows.labels, rows.logits.shape[1], classes, pack(usable), pack(is_error), devices
+        )
+        head = with_span(devices, head, rows.logits, usable)
+        data = cls(
+            head, classes, sizes, errors, conditions, rows, context, usable & ~is_error, is_error, devices
+        )
+        return data, predictions, status | Status.NO_ERRORS.value * (errors == 0)
+
+    @property
+    def num_rows(self) -> int:
+        """A bound on the number of rows, known while tracing."""
+        return len(self._is_error) * self._devices.size
+
+    def errors(self, limit: int | None = 4096) -> Sample:
+        """All misclassified rows, or `limit` of them from all over the data."""
+        return self._sample(self._is_error, limit)
+
+    def correct(self, limit: int | None = 4096) -> Sample:
+        """The same for the rows that the model gets right."""
+        return self._sample(self._is_correct, limit)
+
+    def _sample(self, chosen: Bool[Array, " rows"], limit: int | None) -> Sample:
+        capacity = min(self.num_rows, limit or self.num_rows)
+        (rows, context), size = self._devices.sample((self._rows, self._context), chosen, capacity)
+        return Sample(rows._replace(logits=finite(rows.logits)), context, size)
+
+    def over_errors(
+        self,
+        function: Callable[[Rows, PyTree, Any, Bool[Array, " block"]], tuple[T, U]],
+        extra: Any,
+        cost: int,
+    ) -> tuple[T, U]:
+        """Calls `function(rows, context, extra, is_real) -> (per_row, sums)` on blocks of all the errors.
+
+        Args:
+          extra: more per-row arrays of this device.
+          cost: the size of a row's largest intermediate.
+
+        Returns:
+          This device's per-row results, with zeros for other rows, and the sums over all devices.
+        """
+        length, errors = len(self._is_error), positions(self._is_error)
+        block = min(length, max(64, rows_per_block(cost)), max(256, length // 16))
+
+        @jax.jit
+        def on_block(index: Int[Array, " block"]) -> tuple[T, U]:
+            is_real = index < length
+            rows, context, more = take(
+                (self._rows, self._context, extra), jnp.where(is_real, index, errors[0])
+            )
+            return function(rows._replace(logits=finite(rows.logits)), context, more, is_real)
+
+        def add_block(step: Int[Array, ""], state: tuple[T, U]) -> tuple[T, U]:
+            index = jnp.take(errors, step * block + jnp.arange(block), mode="fill", fill_value=length)
+            per_row, sums = on_block(index)
+            return (
+                jax.tree.map(lambda whole, part: whole.at[index].set(part, mode="drop"), state[0], per_row),
+                jax.tree.map(jnp.add, state[1], sums),
+            )
+
+        per_row, sums = on_block.eval_shape(errors[:block])
+        chex.assert_tree_shape_prefix(per_row, (block,))
+        per_row = jax.tree.map(lambda part: jnp.zeros((length, *part.shape[1:]), part.dtype), per_row)
+        blocks = (self._is_error.sum(dtype=jnp.int32) + block - 1) // block
+        per_row, sums = lax.fori_loop(0, blocks, add_block, (per_row, jax.tree.map(jnp.zeros_like, sums)))
+        return per_row, self._devices.total(sums)

@@ -1,0 +1,139 @@
+"""Assigns every error to its slice, and gathers what steps 3 and 4 need."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
+
+from cbslice_jax.core.data import Data, Rows
+from cbslice_jax.core.form.behaviour import Behaviour
+from cbslice_jax.core.form.mixture import Mixture, moments
+from cbslice_jax.core.rules.search import pack
+from cbslice_jax.core.select import Selection
+from cbslice_jax.core.slicer import Slicer, Verdict
+from cbslice_jax.core.support.blocks import sums_by
+from cbslice_jax.core.support.numerics import ratio
+
+T = TypeVar("T")
+
+PRIOR_ROWS = 2.0
+"""A slice's Gaussian spreads as if it had this many more members, as varied as all errors."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Members:
+    """The slices' members. Means weight each by its posterior for its slice, as the paper does.
+
+    Attributes:
+      slicer: what assigned them.
+      size: how many each slice has.
+      weight: the sum of their posteriors.
+      labels, predictions: how many have each class.
+      weighted_predictions: the same, weighted.
+      direction: the mean of their logits as unit vectors.
+    """
+
+    slicer: Slicer
+    size: Int[Array, " slices"]
+    weight: Float[Array, " slices"]
+    labels: Int[Array, "slices classes"]
+    predictions: Int[Array, "slices classes"]
+    weighted_predictions: Float[Array, "slices classes"]
+    direction: Float[Array, "slices selected"]
+    _data: Data
+    _assignment: Int[Array, " rows"]
+    _posterior: Float[Array, " rows"]
+
+    @classmethod
+    def of(
+        cls,
+        data: Data,
+        selection: Selection,
+        model: Mixture | Behaviour | None,
+        given: Array | None,
+        num_given: int,
+    ) -> tuple[Self, Int[Array, " rows"], Float[Array, " rows"]]:
+        """The members by the model, or else as `given`; and each row's slice and log-odds."""
+        kinds, classes, width = data.head.kinds, data.num_classes, len(selection.concepts)
+        slices = (
+            num_given
+            if model is None
+            else len(model.component if isinstance(model, Behaviour) else model.means)
+        )
+        sample = data.errors(64)
+        centre = sample.shares @ selection.narrow(sample.rows, kinds).logits
+
+        def moment_sums(rows: Rows, assignment: Int[Array, " block"]) -> Float[Array, "slices moments"]:
+            return sums_by(assignment, moments(selection.narrow(rows, kinds).logits - centre), slices)
+
+        def gaussians(sums: Float[Array, "slices moments"]) -> Mixture:
+            overall = Mixture.from_moments(sums.sum(0, keepdims=True)).variances + 1e-4
+            return Mixture.from_moments(sums, PRIOR_ROWS, overall).moved(centre)
+
+        if model is None:
+            sums = data.over_errors(
+                lambda rows, _, own, real: (None, moment_sums(rows, jnp.where(real, own, -1))), given, width
+            )[1]
+            model = gaussians(sums)
+        behaviour = model if isinstance(model, Behaviour) else None
+        slicer = Slicer(selection, kinds, model, behaviour, jnp.zeros(slices))  # type: ignore[arg-type]
+
+        def assess(
+            rows: Rows, _: PyTree, own: Array | None, is_real: Bool[Array, " block"]
+        ) -> tuple[Any, Any]:
+            verdicts = (
+                jax.vmap(slicer.fitted_verdict)(rows)
+                if own is None
+                else jax.vmap(slicer.plain_verdict)(rows, own)
+            )
+            assignment, logits = jnp.where(is_real, verdicts.slice, -1), selection.narrow(rows, kinds).logits
+            is_certain = own is not None or slices == 1
+            posterior = jnp.ones_like(verdicts.log_odds) if is_certain else jax.nn.sigmoid(verdicts.log_odds)
+            units = logits * jax.lax.rsqrt(jnp.maximum((logits**2).sum(1, keepdims=True), 1e-24))
+            members = jax.nn.one_hot(assignment, slices, dtype=logits.dtype)
+            sums = (
+                sums_by(rows.labels, members.astype(jnp.int32), classes).T,
+                sums_by(rows.predictions, members.astype(jnp.int32), classes).T,
+                sums_by(rows.predictions, members * posterior[:, None], classes).T,
+                (members.T * posterior) @ units,
+                moment_sums(rows, assignment),
+            )
+            return (Verdict(assignment + 1, *verdicts[1:]), posterior), sums
+
+        (verdicts, posterior), (labels, predictions, weighted, units, sums) = data.over_errors(
+            assess, given, 8 * width
+        )
+        assignment, size, weight = verdicts.slice - 1, labels.sum(1, dtype=jnp.int32), weighted.sum(1)
+        farthest = data.conditions.devices.largest(jax.ops.segment_max(verdicts.distance, assignment, slices))
+        slicer = slicer._replace(
+            mixture=gaussians(sums) if behaviour else slicer.mixture,
+            # The fewer the members, the farther a new one may lie beyond them all.
+            reach=1.5 * jnp.maximum(farthest, 2) * (1 + 4 / jnp.maximum(size, 1).astype(farthest.dtype)),
+        )
+        direction = ratio(units, weight[:, None])
+        members = cls(
+            slicer, size, weight, labels, predictions, weighted, direction, data, assignment, posterior
+        )
+        return members, assignment, jnp.where(assignment >= 0, verdicts.log_odds, 0)
+
+    @property
+    def bits(self) -> UInt32[Array, "slices words"]:
+        """The members as sets for `data.conditions`."""
+        return pack(self._assignment[:, None] == jnp.arange(len(self.size)))
+
+    def mean(self, function: Callable[[Rows, PyTree, Int[Array, ""]], T], cost: int = 1024) -> T:
+        """Each slice's mean of `function(row, context, slice)`; see `Data.over_errors` for `cost`."""
+
+        def sums(rows: Rows, context: PyTree, extra: tuple[Array, Array], is_real: Array) -> tuple[None, T]:
+            assignment, posterior = extra
+            weights = jax.nn.one_hot(assignment, len(self.size), dtype=posterior.dtype).T * (
+                posterior * is_real
+            )
+            values = jax.vmap(function)(rows, context, assignment)
+            return None, jax.tree.map(lambda value: jnp.tensordot(weights, jnp.nan_to_num(value), 1), values)
+
+        totals = self._data.over_errors(sums, (self._assignment, self._posterior), cost)[1]
+        return jax.tree.map(lambda total: ratio(total.T, self.weight).T, totals)

@@ -1,0 +1,97 @@
+"""Refits the last layer of a head to weighted rows."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from cbslice_jax.core.change import prepare
+from cbslice_jax.core.heads import BaseHead, LinearHead, MLPHead, two_or_more
+from cbslice_jax.core.support.numerics import finite, full_precision, ratio
+from cbslice_jax.core.support.shapes import check_classes, check_shape
+
+LBFGS = optax.lbfgs(linesearch=optax.scale_by_backtracking_linesearch(20, increase_factor=10.0))
+
+
+def refit_head(
+    head: BaseHead,
+    concept_logits: Float[ArrayLike, "rows concepts"],
+    labels: Int[ArrayLike, " rows"],
+    weights: Float[ArrayLike, " rows"] | None = None,
+    *,
+    stiffness: float = 0.3,
+    steps: int = 80,
+    optimizer: optax.GradientTransformation = LBFGS,
+) -> LinearHead | MLPHead:
+    """The head with its last layer refitted to weighted rows. Composes with `jit` and `vmap`.
+
+    Minimises Σ weight · cross-entropy + `stiffness` / 2 · ‖change‖², over standardised inputs.
+
+    Args:
+      head: a linear or MLP head, or a `Head` around a single Flax layer.
+      concept_logits, labels: the rows to fit.
+      weights: one for each row, such as `Report.training_weights`; 0 leaves it out.
+      stiffness: how firmly the weights are held to the old ones, which matters where rows are few.
+      steps: full-batch steps of `optimizer`, which may be any of optax's.
+
+    >>> head = LinearHead(jnp.array([[-1.0]]), inputs="logits")
+    >>> refit_head(head, jnp.array([[2.0], [-2.0]] * 10), jnp.array([1, 0] * 10)).weight.item() > 0
+    True
+    """
+    head = prepare(head, concept_logits, None)
+    if not isinstance(head, LinearHead | MLPHead):
+        raise ValueError(
+            "Only a linear or MLP head can be refitted: train any other with `training_weights`."
+        )
+    check_classes("labels", labels, jnp.shape(concept_logits)[0])
+    check_shape("weights", weights, jnp.shape(concept_logits)[0])
+    return _refit(head, concept_logits, labels, weights, stiffness, steps, optimizer)
+
+
+@functools.partial(jax.jit, static_argnames=("steps", "optimizer"))
+@full_precision
+def _refit(
+    head: LinearHead | MLPHead,
+    concept_logits: Array,
+    labels: Array,
+    weights: Array | None,
+    stiffness: float,
+    steps: int,
+    optimizer: optax.GradientTransformation,
+) -> LinearHead | MLPHead:
+    values = head.consumed(finite(concept_logits))
+    values = head.hidden(values) if isinstance(head, MLPHead) else values
+    weights = jnp.ones_like(values[:, 0]) if weights is None else weights.astype(values.dtype)
+    values, shares = jnp.where(weights[:, None] > 0, values, 0), ratio(weights, weights.sum())
+    centre = shares @ values
+    variance = shares @ (values - centre) ** 2
+    # Each score has a scale of its own, where logits share one.
+    variance = variance if head.inputs == "scores" else jnp.full_like(variance, variance.mean())
+    scale = ratio(jnp.ones_like(variance), jnp.sqrt(variance))
+    features = jnp.concatenate([(values - centre) * scale, jnp.ones_like(values[:, :1])], 1)
+    weight, bias = (
+        jnp.asarray(0 if each is None else each, values.dtype) for each in (head.weight, head.bias)
+    )
+    before, targets = values @ weight + bias, labels.ravel().astype(jnp.int32)
+
+    def loss(change: Float[Array, "features outputs"]) -> Float[Array, ""]:
+        losses = optax.softmax_cross_entropy_with_integer_labels(
+            two_or_more(before + features @ change), targets
+        )
+        return (weights * losses).sum(where=weights > 0) + stiffness / 2 * jnp.sum(change**2)
+
+    def step(_: object, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
+        change, state = carry
+        value, grad = jax.value_and_grad(loss)(change)
+        updates, state = optax.with_extra_args_support(optimizer).update(
+            grad, state, change, value=value, grad=grad, value_fn=loss
+        )
+        return jnp.where(jnp.isfinite(updates).all(), change + updates, change), state
+
+    start = jnp.zeros((features.shape[1], weight.shape[1]), values.dtype)
+    change = jax.lax.fori_loop(0, steps, step, (start, optimizer.init(start)))[0]
+    slopes = change[:-1] * scale[:, None]
+    return dataclasses.replace(head, weight=weight + slopes, bias=bias + change[-1] - centre @ slopes)

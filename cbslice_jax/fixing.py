@@ -1,0 +1,107 @@
+"""Whether a fix worked: `compare` for two models, and `repair` for a refitted head."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from cbslice_jax.auditing.comparing import Audited, aligned, compare_outcomes
+from cbslice_jax.auditing.compiling import quick_jit
+from cbslice_jax.auditing.forward import predict, spread
+from cbslice_jax.auditing.outcome import require
+from cbslice_jax.auditor import audit_data
+from cbslice_jax.core.heads import BaseHead, LinearHead, MLPHead
+from cbslice_jax.core.refit import refit_head
+from cbslice_jax.core.support.padding import pad_rows, padded_size
+from cbslice_jax.io.heads import head_file
+from cbslice_jax.report.comparison import Comparison
+from cbslice_jax.report.report import SLICE_WEIGHT, Report
+
+FOLDS = 5
+MOST_FITTED = 2**16
+
+
+def _audited(report: Report) -> Audited:
+    if not isinstance(report, Report):
+        raise ValueError(
+            f"compare takes two Reports, not a {type(report).__name__}: call audit or load first."
+        )
+    contents = report._contents
+    return Audited(contents.findings, contents.outcome, require(contents.known))
+
+
+def compare(before: Report, after: Report) -> Comparison:
+    """What changed between two models on the same rows: each known slice, and any new failure.
+
+    Rows are matched by id where both reports have ids, and else by position. The concepts may differ.
+    If the models are equally good, the chance of any verdict but "unclear" is at most 5%.
+
+    Raises:
+      ValueError: if the rows or their labels differ.
+    """
+    first = _audited(before)
+    second = aligned(first, _audited(after))
+    numbers = np.full(second.sizes.classes, -1)
+    numbers[second.outcome.labels] = first.outcome.labels
+    return Comparison(
+        compare_outcomes(first, numbers[second.outcome.predictions], second.outcome.is_error, second)
+    )
+
+
+class Repair(NamedTuple):
+    """The `head` refitted to all rows, its cross-validated `comparison`, and the old model's `report`."""
+
+    head: LinearHead | MLPHead
+    comparison: Comparison
+    report: Report
+
+
+def repair(
+    key: PRNGKeyArray,
+    head: BaseHead | None,
+    concept_logits: Any,
+    concepts: Any,
+    labels: Any,
+    *,
+    weight: float = SLICE_WEIGHT,
+    **arguments: Any,
+) -> Repair:
+    """Refits a head's last layer with the rows of confirmed rules weighted up, and measures the gain.
+
+    The comparison is cross-validated: each row is predicted by a refit that saw none of its subject's rows.
+
+    Args:
+      key, head, concept_logits, concepts, labels, arguments: as for `audit`.
+      weight: how many ordinary rows one in a failing slice counts for.
+    """
+    report, data = audit_data(key, head, concept_logits, concepts, labels, **arguments)
+    if not isinstance(data.head, LinearHead | MLPHead):
+        raise ValueError(
+            "Only a linear or MLP head can be refitted: train any other with `training_weights`."
+        )
+    weights, rows = report.training_weights(weight=weight), spread(np.arange(len(data.labels)), MOST_FITTED)
+    folds = np.random.default_rng(0).permutation(data.subjects.max() + 1)[data.subjects] % FOLDS
+    size = padded_size(len(rows))
+    fitted = jax.device_put(pad_rows((data.logits[rows], data.labels[rows]), size))
+
+    def refit(left_out: int) -> LinearHead | MLPHead:
+        own = np.pad((weights * (folds != left_out))[rows], (0, size - len(rows)))
+        return jax.device_get(quick_jit(refit_head, True)(data.head, *fitted, own))
+
+    predictions = np.empty_like(data.predictions)
+    for fold in range(FOLDS):
+        predictions[folds == fold] = predict(refit(fold), data.logits[folds == fold])
+    findings = compare_outcomes(_audited(report), predictions, predictions != data.labels, None)
+    findings["repair"] = {
+        "weight": weight,
+        "weighted_rows": int((weights != 1).sum()),
+        "folds": FOLDS,
+        "from_stand_in": data.stand_in is not None,
+    }
+    new = refit(-1)
+    return Repair(
+        new,
+        Comparison(findings, {"head.npz": head_file(new, data.concept_names, data.classes.names)}),
+        report,
+    )
