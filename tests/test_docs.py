@@ -4,11 +4,12 @@ import doctest
 import importlib
 import pkgutil
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
-import cbslice_jax.core
+import cbslice_jax
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
@@ -27,12 +28,16 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_docstring_examples_hold():
-    modules = pkgutil.iter_modules(cbslice_jax.core.__path__, "cbslice_jax.core.")
-    results = [doctest.testmod(importlib.import_module(module.name)) for module in modules]
+    modules = pkgutil.walk_packages(cbslice_jax.__path__, "cbslice_jax.")
+    results = [
+        doctest.testmod(importlib.import_module(module.name))
+        for module in modules
+        if "__main__" not in module.name
+    ]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0
 
 
-def test_every_public_name_is_documented():
-    reference = (ROOT / "docs" / "library.md").read_text(encoding="utf-8")
-    assert [name for name in cbslice_jax.__all__ if not re.search(rf"`(cb\.)?{name}\b", reference)] == []
+def test_the_api_reference_is_what_the_docstrings_give():
+    page = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["reference"]()
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == page, "run python docs/build_api.py"

@@ -149,29 +149,26 @@ def propose(samples: dict[str, list[str]], roles: Sequence[Role | None]) -> str:
     free = [name for name, role in zip(samples, roles, strict=False) if role is None]
     families: dict[str, list[str]] = defaultdict(list)
     for name in free:
-        if (
-            len((samples[name] or [""])[0].split()) > 1
-            or ", " in "".join(samples[name][:1])
-            or "".join(samples[name][:1]).startswith("[")
-        ):
+        if re.match(r"(tensor\()?\[|-?[\d.]+\s+-?\d", "".join(samples[name][:1])):
             families[name] += [name] * 2
         parts = re.split(r"(?<=[_.: -])|(?=[_.: -])|(?<=\D)(?=\d)", name)
+        if (numbered := re.sub(r"\d+", "*", name, count=1)) != name and "*" not in (
+            numbered[0],
+            numbered[-1],
+        ):
+            families[numbered].append(name)
         for cut in range(1, len(parts)):
             families["".join(parts[:cut]) + "*"].append(name)
             families["*" + "".join(parts[cut:])].append(name)
     options: dict[str, str] = {}
     used: set[str] = set()
-    for pattern, names in sorted(families.items(), key=lambda each: (-len(each[1]), -len(each[0]))):
+    # The second pass finds 'c*' once 'c*_true' has taken its columns.
+    for pattern, family in 2 * sorted(families.items(), key=lambda each: (-len(each[1]), -len(each[0]))):
+        names = [name for name in family if name not in used]
         kinds = {_kind_of(samples[name], pattern) for name in names}
         kind = "logits" if kinds == {"logits", "probs"} else kinds.pop() if len(kinds) == 1 else None
         has_outputs = kind != "true" and options.keys() & {"logits", "probs", "scores"}
-        if (
-            len(names) > 1
-            and kind
-            and kind not in taken | options.keys()
-            and not has_outputs
-            and not used & set(names)
-        ):
+        if len(names) > 1 and kind and kind not in taken | options.keys() and not has_outputs:
             options[kind], used = pattern, used | set(names)
     for kind, likely in LIKELY_NAMES.items():
         if kind not in taken and (

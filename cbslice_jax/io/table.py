@@ -101,11 +101,9 @@ def _find_header(path: Path, naming: Naming) -> tuple[int, str, list[str]]:
 def _open_text(path: Path, naming: Naming) -> tuple[list[str], Iterator[Batch]]:
     check_unpacked_size("the table", path.stat().st_size)
     header_line, separator, header = _find_header(path, naming)
-    numeric = [
-        place
-        for place, name in enumerate(header)
-        if (role := naming.role(name)) and role[0] in CONCEPT_KEYS and role[1]
-    ]
+    kinds = [role[0] if (role := naming.role(name)) and role[1] else "" for name in header]
+    outputs = [place for place, kind in enumerate(kinds) if kind in ("logit", "prob", "score")]
+    numeric = outputs or [place for place, kind in enumerate(kinds) if kind == "true"]
     blank_lines, ragged_rows = set(), []
 
     def on_ragged_row(row: Any) -> str:
@@ -157,10 +155,7 @@ def _check_quotes_closed(batch: Batch, separator: str, header: list[str], numeri
                 continue
             # The cell would hold the end of its own row, and then the start of the next.
             row = lines[1][:place] + lines[0][place - len(header) :]
-            if (
-                all(_is_value(row[index]) or not row[index].strip() for index in numeric if index != place)
-                and numeric
-            ):
+            if all(_is_value(row[index]) for index in numeric if index != place) and numeric:
                 raise ValueError(
                     f"a cell on line {line} opens a quote and runs on through other rows. "
                     'Quote the whole cell, and double the quotes inside it ("").'

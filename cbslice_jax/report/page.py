@@ -150,9 +150,7 @@ def _islands(points: list[list[float]]) -> list[Island]:
         dots = places[table[:, 2] == rank]
         path = "".join(f"M{x:.0f} {y:.0f}h0" for x, y in dots.tolist())
         x, y = dots.mean(axis=0).round().tolist()
-        islands.append(
-            Island(int(rank), path, x, y, float(np.ptp(dots[:, 0])))
-        )
+        islands.append(Island(int(rank), path, x, y, float(np.ptp(dots[:, 0]))))
     return islands
 
 

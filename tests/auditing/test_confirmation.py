@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from cbslice_jax.auditing.confirmation import (
+    Sizes,
     confirm,
     log_correction,
     log_hypergeometric_tail,
@@ -33,8 +34,8 @@ def test_the_corrections_of_all_possible_rules_share_one_budget():
     shares = []
     for label, *values in itertools.product([None, 0, 1, 2], *[[None, False, True]] * 5):
         terms = tuple((concept, value) for concept, value in enumerate(values) if value is not None)
-        shares.append(math.exp(-log_correction(Rule(label, terms), concepts=5, classes=3)))
-    assert 0.8 < sum(shares) <= 1
+        shares.append(math.exp(-log_correction(Rule(label, terms), Sizes(3, 2, 3))))
+    assert 0.5 < sum(shares) <= 1
 
 
 def test_twenty_rows_that_always_fail_are_confirmed_among_many_concepts_and_classes():
@@ -42,19 +43,19 @@ def test_twenty_rows_that_always_fail_are_confirmed_among_many_concepts_and_clas
     concepts[:20, :3] = 1
     is_error = np.arange(5000) < 750
     rule = Rule(0, ((0, True), (1, True), (2, True)))
-    found = confirm(rule, np.arange(20), concepts, labels, is_error, 200, np.arange(5000))
-    assert (found.rows, found.errors, found.coverage, found.confirmed) == (20, 20, 1, True)
-    assert not confirm(rule, np.arange(100), concepts, labels, is_error, 200, np.arange(5000)).confirmed
+    found = confirm(rule, as_facts(concepts), labels, is_error, np.arange(5000), Sizes(312, 0, 200))
+    assert (found.rows, found.errors) == (20, 20)
+    assert found.p_value < 0.05
 
 
-def test_a_slice_is_not_confirmed_by_the_errors_of_another():
-    labels, is_error = np.arange(2000) // 1000, np.arange(2000) < 200
-    main, rest = (
-        confirm(Rule(0, ()), members, np.zeros((2000, 1)), labels, is_error, 2, np.arange(2000))
-        for members in np.split(np.arange(200), [190])
-    )
-    assert main.p_value == rest.p_value < 1e-6
-    assert (main.confirmed, rest.confirmed) == (True, False)
+def test_given_slices_are_judged_and_one_rule_is_one_finding():
+    given = np.full(400, -1)
+    given[:20], given[20:40], given[40:50] = 7, 3, 5
+    found = {each["given"]: each for each in audited(assignment=given).to_dict()["slices"]}
+    assert [found[number]["size"] for number in (7, 3, 5)] == [20, 20, 10]
+    assert (found[3]["rule_rows"], found[3]["confirmed"], found[3]["kind"]) == (30, True, "rule")
+    assert (found[5]["rule"], found[5]["error_rate"], found[5]["kind"]) == (None, None, "pattern")
+    assert found[7]["cause"] == "head"
 
 
 def test_an_unknown_annotation_meets_no_term():

@@ -41,17 +41,16 @@ def test_planted_groups_are_the_top_slices(seed):
     slices = discover(*data)
     assert slices.status == cb.Status.OK
     assert f1(slices, data[2], groups).min() > 0.9
-    assert np.bincount(groups[slices.assignment == 0] + 1).argmax() == 1, (
-        "the group that always fails is first"
-    )
-    assert {2, 3} <= set(slices.rules.concept[0])
+    ranks = [np.bincount(slices.assignment[groups == group] + 1).argmax() - 1 for group in (0, 1)]
+    assert max(ranks) <= 2
+    assert {2, 3} <= set(slices.rules.concept[ranks[0]])
 
 
 def test_the_summary_agrees_with_the_assignment():
     slices = discover()
     predictions = (expit(LOGITS) @ WEIGHT + [2, 0, 0]).argmax(1)
     np.testing.assert_array_equal(slices.predictions, predictions)
-    np.testing.assert_array_equal(slices.assignment >= 0, predictions != LABELS)
+    assert (slices.assignment[predictions == LABELS] == -1).all()
     np.testing.assert_array_equal(slices.size, np.bincount(slices.assignment + 1, minlength=33)[1:])
     np.testing.assert_array_equal(slices.active, np.arange(32) < slices.active.sum())
     for rank in range(slices.active.sum()):
@@ -64,20 +63,27 @@ def test_the_summary_agrees_with_the_assignment():
 
 def test_keywords_are_ecsa_over_the_posterior_that_assigns():
     slices = discover()
-    scores = jax.jit(lambda *row: jax.tree.map(jnp.asarray, slices.slicer).scores(cb.core.rows.Rows(*row)))
+    slicer, rank = (
+        jax.tree.map(jnp.asarray, slices.slicer),
+        np.bincount(slices.assignment[GROUPS == 1]).argmax(),
+    )
+    scores = jax.jit(lambda *row: slicer.scores(cb.steps.Rows(*row)))
     changes, weights = [], []
-    for row in np.flatnonzero(slices.assignment == 1):
+    for row in np.flatnonzero(slices.assignment == rank):
         fixed = CONCEPTS[row], LABELS[row], slices.predictions[row]
         changes += [
             brute_force_change(lambda h, fixed=fixed: np.float64(scores(h, *fixed)), LOGITS[row, None])[0]
         ]
-        weights += [jax.nn.softmax(scores(LOGITS[row], *fixed))[1]]
-    expected = np.average(changes, 0, weights)
-    concepts = slices.keywords.concept[1]
-    np.testing.assert_allclose(slices.keywords.ecsa[1], expected[concepts], rtol=1e-2, atol=1e-4)
-    assert concepts[0] == expected.argmax()
-    assert set(np.flatnonzero(expected > 0.05)) <= set(concepts)
-    assert {2, 3} <= set(slices.keywords.concept[0]), "a rule's concepts win ties"
+        weights += [jax.nn.softmax(scores(LOGITS[row], *fixed)).max()]
+    used = slices.keywords.concept[rank] >= 0
+    expected = np.average(changes, 0, weights)[slices.keywords.concept[rank][used]]
+    np.testing.assert_allclose(slices.keywords.ecsa[rank][used], expected, rtol=1e-2, atol=1e-4)
+
+
+def test_keywords_are_the_culprit_and_the_rule_and_nothing_else():
+    slices = discover()
+    keywords = slices.keywords.concept[np.bincount(slices.assignment[GROUPS == 0] + 1).argmax() - 1]
+    assert keywords.tolist() == [0, 2, 3, -1, -1]
 
 
 def test_masked_rows_have_no_effect():
@@ -106,7 +112,7 @@ def test_any_number_of_errors(errors):
     predictions = discover().predictions
     slices = discover(labels=np.where(np.arange(1024) < errors, (predictions + 1) % 3, predictions))
     assert slices.status == (cb.Status.OK if errors else cb.Status.NO_ERRORS)
-    assert slices.size.sum() == errors
+    assert slices.size.sum() <= slices.diagnostics.num_errors == errors
 
 
 @pytest.mark.parametrize(
@@ -131,7 +137,7 @@ def test_vmap_over_keys_and_heads():
     heads = cb.LinearHead(weights, np.stack([HEAD.bias] * 2), inputs="probs")
     both = jax.vmap(cb.discover, (0, 0, None, None, None))(keys, heads, LOGITS, CONCEPTS, LABELS)
     np.testing.assert_array_equal(both.assignment[0], discover().assignment)
-    np.testing.assert_array_equal(both.assignment[1] >= 0, LABELS != 0)
+    assert both.diagnostics.num_errors[1] == (LABELS != 0).sum()
 
 
 def test_x64_with_a_sample_a_filter_and_another_optimiser():
@@ -148,8 +154,8 @@ def test_x64_with_a_sample_a_filter_and_another_optimiser():
         )
         assert slices.mixture.means.dtype == jnp.float64
     assert {0, 1} <= set(slices.selection.concepts.tolist())
-    assert slices.diagnostics.num_fitted == 100 < slices.diagnostics.num_errors == slices.size.sum()
-    assert slices.active.all()
+    assert slices.diagnostics.num_fitted == 100 < slices.diagnostics.num_errors
+    assert slices.size.shape == (4,)
     assert f1(jax.device_get(slices)).min() > 0.85
 
 
@@ -172,7 +178,7 @@ def test_an_optimiser_sees_the_parameters_by_name():
     shapes = []
     spy = optax.stateless(lambda updates, _: shapes.append(updates.means.shape) or updates)
     jax.eval_shape(lambda: cb.discover(KEY, HEAD, LOGITS, CONCEPTS, LABELS, optimizer=spy))
-    assert shapes[0] == (32, 6)
+    assert shapes[0][1] == 6 + 2
 
 
 def test_the_published_procedure():

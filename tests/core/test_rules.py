@@ -1,39 +1,23 @@
 import itertools
+import math
+import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from cbslice_jax.core.rows import Rows, Sample, positions, sample_errors
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from scipy.stats import chi2_contingency
 
-from cbslice_jax.core.rules.search import Conditions, contrast, pack
-from cbslice_jax.core.rules.seeds import find_seeds
+from cbslice_jax.auditing.rules import frequent_rules
+from cbslice_jax.core.rules.rules import as_facts
+from cbslice_jax.core.rules.search import Conditions, contrast
 from cbslice_jax.core.support.sharding import Devices
 
 ROWS, CONCEPTS = 1200, 24
 seeded = settings(max_examples=15, deadline=None, derandomize=True)
 
 
-@jax.jit
-def seeds_of(concepts, is_error):
-    rows = Rows(concepts, concepts, *jnp.zeros((2, ROWS), jnp.int32))
-    sample = Sample(jax.tree.map(lambda array: array[positions(is_error)], rows), None, is_error.sum())
-    return find_seeds(
-        Conditions.of(rows, 2, Devices()),
-        pack(is_error),
-        pack(jnp.ones(ROWS, bool)),
-        sample,
-        2,
-        capacity=6,
-        limit=6,
-    )
-
-
-def rows_of(rules, index, concepts):
-    used = np.asarray(rules.concept[index]) >= 0
-    return (concepts[:, rules.concept[index][used]] == np.asarray(rules.value[index])[None, used]).all(1)
+def rows_of_rules(concepts, is_error):
+    facts, labels = as_facts(concepts), np.zeros(ROWS, np.int32)
+    return [rule.matches(facts, labels) for rule in frequent_rules(facts, labels, is_error, CONCEPTS, 2)]
 
 
 def test_contrast_is_half_the_g_statistic():
@@ -44,15 +28,31 @@ def test_contrast_is_half_the_g_statistic():
     assert contrast(*jnp.float32([1, 100, 60, 1000])) == 0
 
 
+def test_contrast_keeps_its_precision_at_a_hundred_million_rows():
+    table = np.array([[5_004_096, 44_995_904], [4_995_904, 45_004_096]])
+    g = chi2_contingency(table, correction=False, lambda_="log-likelihood").statistic
+    np.testing.assert_allclose(contrast(*jnp.float32([table[0, 0], 5e7, 1e7, 1e8])), g / 2, atol=0.02)
+
+
+def test_the_search_keeps_to_its_memory_on_an_accelerator(monkeypatch):
+    monkeypatch.setattr("cbslice_jax.core.support.blocks.on_cpu", lambda: False)
+
+    def search(bits):
+        conditions = Conditions(bits, bits[0], bits[1], 112, 112, Devices())
+        return conditions.search(bits[1:2], jnp.arange(32), lambda rule: rule.evidence)
+
+    text = jax.jit(search).lower(jax.ShapeDtypeStruct((425, 10**5), jnp.uint32)).as_text()
+    shapes = re.findall(r"tensor<([\dx]+)xui32>", text)
+    assert max(4 * math.prod(map(int, shape.split("x"))) for shape in shapes) <= 2**28
+
+
 @seeded
 @given(st.integers(0, 999))
 def test_a_failing_conjunction_is_found_and_unknowns_match_nothing(seed):
     rng = np.random.default_rng(seed)
     concepts = np.where(rng.random((ROWS, CONCEPTS)) < 0.1, np.nan, rng.random((ROWS, CONCEPTS)) < 0.4)
     group = (concepts[:, rng.choice(CONCEPTS, 3, replace=False)] == [1, 1, 0]).all(1)
-    seeds = seeds_of(concepts, group | (rng.random(ROWS) < 0.05))
-    np.testing.assert_array_equal(rows_of(seeds.rules, 0, concepts), group)
-    np.testing.assert_allclose(np.exp(-seeds.log_odds[0]), group.mean(), rtol=1e-5)
+    np.testing.assert_array_equal(rows_of_rules(concepts, group | (rng.random(ROWS) < 0.05))[0], group)
 
 
 def test_two_failing_species_are_not_lumped_together():
@@ -61,20 +61,17 @@ def test_two_failing_species_are_not_lumped_together():
     traits[:, :2] = 0
     traits[[0, 1, 2], 0] = traits[[0, 1, 3], 1] = 1
     is_error = rng.random(ROWS) < np.where(species < 2, 0.8, 0.02)
-    seeds = seeds_of(traits[species], is_error)
-    first, second = (rows_of(seeds.rules, i, traits[species]) for i in (0, 1))
-    assert sorted([*set(species[first]), *set(species[second])]) == [0, 1]
-    gain = contrast(*jnp.float32([is_error[first].sum(), first.sum(), is_error.sum(), ROWS]))
-    cost = (seeds.rules.concept[0] >= 0).sum() * np.log(4 * CONCEPTS)
-    np.testing.assert_allclose(seeds.evidence[0], gain - cost, rtol=1e-4)
+    first, second, *_ = rows_of_rules(traits[species], is_error)
+    assert {frozenset(species[first]), frozenset(species[second])} == {frozenset([0]), frozenset([1])}
 
 
 def test_random_errors_seldom_get_a_seed():
     rng = np.random.default_rng(0)
     found = [
-        seeds_of(np.float32(rng.random((ROWS, CONCEPTS)) < 0.4), rng.random(ROWS) < 0.1) for _ in range(30)
+        rows_of_rules(np.float32(rng.random((ROWS, CONCEPTS)) < 0.4), rng.random(ROWS) < 0.1)
+        for _ in range(30)
     ]
-    assert sum(not seeds.rules.is_empty.all() for seeds in found) <= 3
+    assert sum(map(bool, found)) <= 3
 
 
 @seeded
@@ -82,10 +79,8 @@ def test_random_errors_seldom_get_a_seed():
 def test_the_sample_holds_distinct_errors_from_the_whole_range(num_errors):
     rng = np.random.default_rng(num_errors)
     is_error, index = rng.permutation(300) < num_errors, np.arange(300)
-    sample = jax.jit(sample_errors, static_argnums=0)(
-        Devices(), np.float32(rng.random(50)), index, None, positions(is_error), num_errors
-    )
-    drawn = np.asarray(sample.rows)[: sample.size]
+    sample, size = jax.jit(Devices().sample, static_argnums=2)(index, is_error, 50)
+    drawn = np.asarray(sample)[:size]
     assert len(set(drawn)) == min(num_errors, 50)
     assert is_error[drawn].all()
     assert np.diff(np.r_[0, np.cumsum(is_error)[drawn], num_errors]).max() <= 2 * -(-num_errors // 50)

@@ -11,7 +11,7 @@ from tests.fixtures.toys import BIAS, CLASSES, CONCEPTS, WEIGHT, toys, write_csv
 
 def check(path, **options):
     arguments = read_audit_arguments(path, **options)
-    del arguments["image_folder"]
+    del arguments["metadata"], arguments["image_folder"]
     return check_dataset(**arguments)
 
 
@@ -48,7 +48,7 @@ def test_an_archive_that_unpacks_past_the_limit(tmp_path, monkeypatch):
     ("changes", "message"),
     [
         ({"head_inputs": None}, "--head-inputs"),
-        ({"head_inputs": "soft"}, "must be logits, probs or hard"),
+        ({"head_inputs": "soft"}, "must be logits, probs, hard"),
         ({"head_weight": WEIGHT[:5]}, r"head_weight has shape \(5, 4\)"),
         ({"head_bias": BIAS[:3]}, "bias"),
         ({"head_weight": None}, "no head_weight"),

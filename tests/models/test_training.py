@@ -186,3 +186,21 @@ def test_bad_input_is_refused(task, name, change, message):
     arguments = task._asdict() | {"scheme": "joint", "epochs": 1, "optimizer": ADAM}
     with pytest.raises(ValueError, match=message):
         train(KEY, linear_model(), **arguments | {name: change(arguments[name])})
+
+
+def test_groups_are_trained_as_a_softmax_and_rows_count_by_their_weights():
+    # One input, annotated as each of three values: the fit is their weighted shares.
+    values, rngs = np.arange(60) % 3, nnx.Rngs(0)
+    inputs, weights = np.ones((60, 1), np.float32), np.float32([1, 3, 0])[values]
+    model = CBM(MLP(1, hidden=(), rngs=rngs), 3, 3, inputs="hard", concept_groups=[0, 0, 0], rngs=rngs)
+    settings = {
+        "scheme": "independent",
+        "epochs": 150,
+        "batch_size": 60,
+        "optimizer": optax.adam(0.1),
+        "progress": False,
+    }
+    train(jax.random.key(0), model, inputs, np.eye(3)[values], values, weights=weights, **settings)
+    np.testing.assert_allclose(jax.nn.softmax(model.encoder(inputs[:1]))[0], [0.25, 0.75, 0], atol=0.02)
+    assert model.head.concept_groups == (0, 0, 0)
+    assert model(inputs[:1]).argmax() == 1

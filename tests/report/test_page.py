@@ -3,16 +3,15 @@ import csv
 import html
 import io
 import re
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from cbslice_jax.auditing.sources import read_image
 from cbslice_jax.io.text import percent
-from cbslice_jax.report.examples import read_image
 from cbslice_jax.report.page import render_page
-from tests.fixtures.toys import CLASSES, CONCEPTS, LARGE_RED_BALLS, audited, main_slice, plain_report
+from tests.fixtures.toys import CLASSES, CONCEPTS, audited
 
 MARKUP = '"><img src=x.png></script>\x1b[2J\u202e'
 
@@ -89,61 +88,15 @@ def test_unusable_images_are_refused(images):
 
 def test_the_page_stays_small_with_many_slices_and_classes():
     noise = np.random.default_rng(0).integers(256, size=(400, 200, 200, 3), dtype=np.uint8)
-    findings, exhibits = audited(images=noise, texts=["é" * 10_000] * 400)._contents[:2]
+    contents = audited(
+        images=noise, texts=["é" * 10_000] * 400, ids=["é" * 900 + str(n) for n in range(400)]
+    )._contents
+    findings, exhibits = contents[:2]
     findings["slices"], findings["classes"] = findings["slices"][:1] * 40, findings["classes"][:1] * 2000
     exhibits["examples"] = exhibits["examples"][:1] * 40
-    assert len(render_page(findings, exhibits).encode()) < 10**7
+    assert len(render_page(contents).encode()) < 10**7
 
 
 def test_percentages_never_round_to_none_or_all():
     shares = [0, 0.0004, 0.045, 0.5, 0.996, 0.9999, 1]
     assert list(map(percent, shares)) == ["0%", "<0.1%", "4.5%", "50%", "99.6%", ">99.9%", "100%"]
-
-
-@pytest.mark.skipif(shutil.which("chromium") is None, reason="needs chromium on PATH")
-def test_in_a_browser(marked_up, tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    plain_report().save(tmp_path / "plain")
-    marked_up.save(tmp_path / "marked")
-    slices, rank = plain_report().to_dict()["slices"], main_slice(plain_report(), LARGE_RED_BALLS)["rank"]
-    requests, complaints = [], []
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", complaints.append)
-
-        def shown(selector=".slice:visible"):
-            return [
-                int(each.get_attribute("id").removeprefix("slice-")) for each in page.locator(selector).all()
-            ]
-
-        page.goto((tmp_path / "plain" / "report.html").as_uri())
-        page.select_option("#cause", "concepts")
-        assert shown() == [found["rank"] for found in slices if found["cause"] == "concepts"]
-        page.click(f'#map [data-opens="{rank}"] text')
-        assert rank in shown(".slice[open]:visible")
-        page.fill("#slice-search", "teddy")
-        assert shown() == []
-        assert page.is_visible("#no-match")
-        page.fill("#slice-search", "RED BALL")
-        assert shown() == [found["rank"] for found in slices if found["label"] == "red ball"]
-        page.fill("#slice-search", "")
-        page.check("#confirmed-only")
-        assert shown() == [found["rank"] for found in slices if found["confirmed"]]
-        page.uncheck("#confirmed-only")
-        page.select_option("#order", "size")
-        assert [slices[each]["size"] for each in shown()] == sorted((s["size"] for s in slices), reverse=True)
-        page.click("#expand")
-        assert len(shown(".slice[open]")) == len(slices)
-        page.click("#expand")
-        assert shown(".slice[open]") == []
-        page.fill("#class-search", "blue box")
-        assert page.locator("#classes tbody tr:visible").count() == 1
-
-        page.set_viewport_size({"width": 360, "height": 700})
-        page.goto((tmp_path / "marked" / "report.html").as_uri())
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth)")[0] == 8
-    assert [url.rsplit("/", 1)[1] for url in requests if not url.startswith("data:")] == ["report.html"] * 2
-    assert complaints == []

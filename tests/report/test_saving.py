@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cbslice_jax as cb
+from tests.fixtures.planted import planted
 from tests.fixtures.toys import (
     CLASSES,
     CONCEPTS,
@@ -48,6 +49,24 @@ def test_format_1_still_loads_and_assigns():
     assert main_slice(report, LARGE_RED_BALLS)["cause"] == "head"
     assert "red ball" in report.to_html()
     assert_groups_return_to_their_slices(report, report.assign(NEW["concept_logits"]).assignment)
+
+
+@pytest.mark.parametrize("known", ["all", "logits", "concepts", "labels"])
+def test_format_1_assigns_as_its_release_did_even_when_saved_again(known, tmp_path):
+    cb.load(FORMAT_1.with_name("format_1_planted")).save(tmp_path / "again")
+    logits, concepts, labels, _ = planted(1, 300)
+    given = concepts if known in ("all", "concepts") else None, labels if known in ("all", "labels") else None
+    assignment, confidence = cb.load(tmp_path / "again").assign(logits, *given)
+    with np.load(FORMAT_1.with_name("format_1_assigned.npz")) as released:
+        np.testing.assert_array_equal(assignment, released[known])
+        np.testing.assert_allclose(confidence, released[f"{known}_confidence"], atol=1e-3)
+
+
+def test_format_2_still_loads_and_assigns():
+    report = cb.load(FORMAT_1.with_name("format_2"))
+    assert report.mask("red and round and large").sum() == 20
+    new = report.assign(NEW["concept_logits"], NEW["concepts"], NEW["labels"])
+    assert_groups_return_to_their_slices(report, new.assignment)
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):

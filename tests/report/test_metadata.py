@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.ndimage import gaussian_filter
+
+import cbslice_jax as cb
+from cbslice_jax.auditing.metadata import check_metadata, choose_tests, run_tests
+from tests.fixtures.signs import ROWS, audit, f1, fog, signs
+
+
+def clinic(seed):
+    rng = np.random.default_rng(seed)
+    idle = {f"idle {n}": rng.integers(2, size=ROWS) for n in range(9)} | {
+        f"kind {n}": rng.choice(list("xyz"), ROWS) for n in range(9)
+    }
+    return pd.DataFrame({"site": rng.choice(list("ABCDEF"), ROWS), "age": rng.integers(20, 91, ROWS)} | idle)
+
+
+def test_a_failure_at_one_site_above_one_age(tmp_path):
+    data, table = signs(), clinic(0)
+    rows = ((table.site == "F") & (table.age > 70)).to_numpy()
+    data["concept_logits"][rows] = signs(1)["concept_logits"][rows]
+    report = audit(data, metadata=table)
+    found = report.to_dict()["slices"][0]
+    assert (found["rule"], found["confirmed"], found["rule_rows"]) == (
+        "site is F and age above 70",
+        True,
+        rows.sum(),
+    )
+    report.save(tmp_path / "out")
+    loaded, other = cb.load(tmp_path / "out"), clinic(1)
+    np.testing.assert_array_equal(loaded.mask(0, metadata=other), (other.site == "F") & (other.age > 70))
+    again = loaded.assign(*(data[key] for key in ("concept_logits", "concepts", "labels")), metadata=table)
+    np.testing.assert_array_equal(again.assignment, report.assignment)
+    with pytest.raises(ValueError, match="needs metadata 'age'"):
+        loaded.training_weights(data["concepts"], data["labels"], metadata=other[["site"]])
+
+
+def test_idle_columns_are_rarely_confirmed():
+    reports = [audit(signs(seed), metadata=clinic(0)).to_dict() for seed in range(20)]
+    assert sum(any(found["confirmed"] for found in report["slices"]) for report in reports) <= 1
+
+
+def test_a_blurred_slice_is_called_blurred():
+    images = (
+        np.random.default_rng(0).integers(256, size=(ROWS, 12, 12)) * np.linspace(0.2, 1, ROWS)[:, None, None]
+    )
+    images[::25] = gaussian_filter(images[::25], 1, axes=(1, 2))
+    data = fog(signs(), np.s_[::25])
+    score, found = f1(audit(data, images=np.uint8(images)), data, np.s_[::25])
+    assert score > 0.9
+    assert found["metadata"][0]["text"].startswith("sharpness at most")
+
+
+def outcomes(values):
+    columns = check_metadata({"x": values}, None, len(values))
+    tests = choose_tests(columns)
+    return dict(
+        zip((test["holds"] for test in tests), run_tests(tests, columns, len(values)).T.tolist(), strict=True)
+    )
+
+
+def test_missing_values_match_nothing_and_case_does_not_count():
+    assert outcomes(["NA", "NA", " na", "EU", "", None] * 5)["x is NA"][:6] == [1, 1, 1, 0, -1, -1]
+    ages = list(range(20, 90))
+    assert outcomes([*ages, np.nan]) == outcomes([*(f"{age},0" for age in ages), "NA"])
+    assert outcomes([*ages, np.nan])["x above 70"] == [0] * 51 + [1] * 19 + [-1]
+
+
+def test_dates_are_ordered_however_they_come():
+    days = pd.date_range("2024-01-01", periods=101)
+    assert outcomes(pd.Series(days)) == outcomes(days.strftime("%Y-%m-%d").tolist())
+    assert outcomes(pd.Series(days))["x after 2024-01-21"] == [0] * 21 + [1] * 80
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        ({"x": [f"p{n}" for n in range(ROWS)]}, "2,000 categories, and the limit is 500"),
+        ({str(n): np.zeros(ROWS) for n in range(101)}, "101 columns"),
+        ({"x": [*range(ROWS - 1), "90+"]}, "holds numbers, but also '90\\+'"),
+        ({"x": [1, 2]}, "metadata 'x' has shape"),
+    ],
+)
+def test_limits_and_mistakes_are_named(metadata, message):
+    with pytest.raises(ValueError, match=message):
+        audit(signs(), metadata=metadata)
