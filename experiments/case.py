@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.special import logit
 
 import cbslice_jax as cb
 
@@ -17,12 +18,12 @@ class Outputs(NamedTuple):
     """All that a method may see. The names are those of the .npz format."""
 
     concept_logits: Float[np.ndarray, "rows concepts"]
-    concepts: Float[np.ndarray, "rows concepts"]
+    concepts: Float[np.ndarray, "rows concepts"] | None
     labels: Int[np.ndarray, " rows"]
     predictions: Int[np.ndarray, " rows"]
-    head_weight: Float[np.ndarray, "concepts outputs"]
-    head_bias: Float[np.ndarray, " outputs"]
-    head_inputs: str
+    head_weight: Float[np.ndarray, "concepts outputs"] | None
+    head_bias: Float[np.ndarray, " outputs"] | None
+    head_inputs: str | None
     concept_names: np.ndarray
     class_names: np.ndarray
 
@@ -31,11 +32,16 @@ class Outputs(NamedTuple):
         return self.predictions != self.labels
 
     @property
-    def head(self) -> cb.LinearHead:
+    def head(self) -> cb.LinearHead | None:
+        if self.head_weight is None:
+            return None
         return cb.LinearHead(self.head_weight, self.head_bias, inputs=str(self.head_inputs))
 
     @property
     def log_probs(self) -> Float[np.ndarray, "rows classes"]:
+        """Without a head, all that is known is which class won."""
+        if self.head is None:
+            return np.log(0.9 * np.eye(len(self.class_names))[self.predictions] + 0.1 / len(self.class_names))
         return np.asarray(jax.nn.log_softmax(cb.class_logits(self.head, self.concept_logits)), np.float64)
 
     @property
@@ -71,18 +77,25 @@ class Case(NamedTuple):
     @classmethod
     def load(cls, path: Path) -> Self:
         with np.load(path) as file:
-            return cls(
-                Outputs(*(file[name] for name in Outputs._fields)), file["groups"], file["group_names"]
-            )
+            arrays = dict(file)
+        if "concept_probs" in arrays:
+            arrays["concept_logits"] = logit(arrays["concept_probs"]).clip(-17, 17).astype(np.float32)
+        outputs = Outputs(*(arrays.get(name) for name in Outputs._fields))
+        return cls(outputs, arrays["groups"], arrays["group_names"])
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         np.savez_compressed(path, **self.outputs._asdict(), groups=self.groups, group_names=self.group_names)
 
+    def without_annotations(self) -> Self:
+        return self._replace(outputs=self.outputs._replace(concepts=None))
+
     def fingerprint(self) -> str:
         """A hash of the contents, which saving and loading leave unchanged."""
         arrays = (*self.outputs, self.groups)
-        return sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
+        return sha256(
+            b"".join(np.asarray(array).tobytes() for array in arrays if array is not None)
+        ).hexdigest()
 
     def summary(self) -> str:
         """The size, the errors, and each group's errors out of its rows."""

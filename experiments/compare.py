@@ -19,7 +19,7 @@ CONFIGS = {"CB-SLICE, default": cb.Config(), "CB-SLICE, paper": cb.Config.paper(
 def compare(args: Namespace, cases: Mapping[str, Case], seeds: int) -> pd.DataFrame:
     """Scores CB-SLICE untuned, and each baseline at its best setting for these cases."""
     baselines = best_settings(evaluate_baselines(args.baselines, cases, args.work))
-    return pd.concat([evaluate_cbslice(CONFIGS, cases, seeds, args.work).drop(columns="loss"), baselines])
+    return pd.concat([evaluate_cbslice(CONFIGS, cases, seeds, args.work), baselines])
 
 
 def by_case(scores: pd.DataFrame) -> pd.DataFrame:

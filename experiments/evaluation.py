@@ -7,7 +7,6 @@ from pathlib import Path
 
 import jax
 import joblib
-import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
@@ -23,27 +22,19 @@ Record = dict[str, object]
 CORE_VERSION = joblib.hash(
     [
         ast.dump(ast.parse(file.read_bytes()))
-        for file in sorted(Path(cb.__file__).with_name("core").glob("*.py"))
+        for folder in ("core", "auditing")
+        for file in sorted(Path(cb.__file__).with_name(folder).rglob("*.py"))
     ]
 )
 
 
-def run_cbslice(config: cb.Config, case: Case, seed: int) -> list[Record]:
-    """The scores, and the last epoch's loss."""
+def run_cbslice(config: cb.Config | cb.Recipe, case: Case, seed: int) -> list[Record]:
+    """The scores of the slices that a report shows."""
     outputs = case.outputs
-    slices = cb.discover(
-        jax.random.key(seed),
-        outputs.head,
-        outputs.concept_logits,
-        outputs.concepts,
-        outputs.labels,
-        config=config,
-    )
-    slicing = Slicing(
-        *(np.asarray(column)[outputs.errors] for column in (slices.assignment, slices.confidence))
-    )
-    losses = np.asarray(slices.diagnostics.losses.total)
-    return [{"setting": "", "loss": float(losses[-1]) if losses.size else np.nan, **score(case, slicing)}]
+    arguments = outputs.head, outputs.concept_logits, outputs.concepts, outputs.labels
+    report = cb.audit(jax.random.key(seed), *arguments, predictions=outputs.predictions, config=config)
+    slicing = Slicing(report.assignment[outputs.errors], report.confidence[outputs.errors])
+    return [{"setting": "", **score(case, slicing)}]
 
 
 def run_baseline(name: str, case: Case, seed: int) -> list[Record]:
@@ -71,7 +62,7 @@ def _collect(
 
 
 def evaluate_cbslice(
-    configs: Mapping[str, cb.Config], cases: Mapping[str, Case], seeds: int, work: Path
+    configs: Mapping[str, cb.Config | cb.Recipe], cases: Mapping[str, Case], seeds: int, work: Path
 ) -> pd.DataFrame:
     """A row per configuration, case and seed. A change to the core starts a new cache."""
     runs = ((name, repr(config), partial(run_cbslice, config)) for name, config in configs.items())

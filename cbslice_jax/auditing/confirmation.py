@@ -35,10 +35,13 @@ def confirm(
     is_error: Bool[np.ndarray, " n"],
     subjects: Int[np.ndarray, " n"],
     sizes: Sizes,
+    set_aside: Bool[np.ndarray, " n"] | None = None,
 ) -> Confirmation:
+    """Compares the rule's rows with the others, less those that are `set_aside`."""
     matches = rule.matches(facts, labels)
     rows, errors = int(np.count_nonzero(matches)), int(np.count_nonzero(is_error & matches))
-    log_p = log_fisher(matches, is_error, subjects) + log_correction(rule, sizes)
+    kept = slice(None) if set_aside is None else matches | ~set_aside
+    log_p = log_fisher(matches[kept], is_error[kept], subjects[kept]) + log_correction(rule, sizes)
     share = np.count_nonzero(np.bincount(subjects[matches])) / max(rows, 1)
     interval = wilson_interval(float(share * errors), float(share * rows))
     return Confirmation(matches, rows, errors, interval, math.exp(min(log_p, 0.0)))

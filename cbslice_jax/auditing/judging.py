@@ -1,6 +1,7 @@
 """Decides what each slice is: a failing rule, a pattern in the logits, or scattered errors."""
 
 import functools
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -35,12 +36,22 @@ def judge(data: Dataset, slices: Slices, *, drop_scattered: bool, confirmed_firs
     errors = np.flatnonzero(data.is_error)
     assignment, selection = np.asarray(slices.assignment), slices.selection
     residuals = functools.cache(lambda: Residuals.of(data, np.asarray(selection.concepts[selection.active])))
+
+    def by_rule(index: int, set_aside: np.ndarray | None = None) -> Judgement:
+        rule = Rule.at(slices.rules, index)
+        counts = confirm(rule, data.facts, data.labels, data.is_error, data.subjects, data.sizes, set_aside)
+        return Judgement(index, errors[assignment[errors] == index], counts.p_value, rule, counts)
+
+    candidates = [by_rule(index) for index in np.flatnonzero(slices.active).tolist()]
+    descriptive = [_describes(found, assignment, data) for found in candidates]
+    # A large failure raises the rate that others must beat, so they get a second test without its rows.
+    # That needs a first confirmation, so a model without any failure is no likelier to get one.
+    explained = [f.counts.matches for f in compress(candidates, descriptive) if f.counts and f.confirmed]
     judgements = []
-    for index in np.flatnonzero(slices.active).tolist():
-        members, rule = errors[assignment[errors] == index], Rule.at(slices.rules, index)
-        counts = confirm(rule, data.facts, data.labels, data.is_error, data.subjects, data.sizes)
-        found = Judgement(index, members, counts.p_value, rule, counts)
-        describes = _describes(found, assignment, data)
+    for found, describes in zip(candidates, descriptive, strict=True):
+        index, members = found[:2]
+        if describes and explained and not found.confirmed:
+            found = by_rule(index, functools.reduce(np.logical_or, explained))
         if not (describes and found.confirmed):
             pattern = Judgement(index, members, pattern_p_value(residuals(), members, data))
             found = found if describes and found.p_value <= pattern.p_value else pattern

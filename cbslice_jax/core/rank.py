@@ -13,6 +13,8 @@ from cbslice_jax.core.members import Members
 from cbslice_jax.core.support.numerics import as_float, full_precision, ratio
 
 SIZE_SCALE = 10.0
+CHANCE_COHERENCE = 1.3
+"""Clustering pure noise in d dimensions gives a coherence of about this / √d."""
 
 
 def _length(vectors: Float[Array, "rows concepts"]) -> Float[Array, " rows"]:
@@ -68,9 +70,12 @@ def rank_by_evidence(data: Data, members: Members, explanation: Explanation) -> 
 def rank_by_gain(data: Data, members: Members, explanation: Explanation) -> Float[Array, " slices"]:
     """The errors that one fix should remove.
 
-    For a rule, those beyond the usual rate. For a pattern, its errors times its coherence squared.
+    For a rule, those beyond the usual rate. For a pattern, its errors times its coherence beyond chance.
     """
-    usual_rate, model = data.num_errors / jnp.maximum(data.class_sizes.sum(), 1), members.slicer.behaviour
-    excess = jnp.where(explanation.evidence > 0, members.size - usual_rate * explanation.rule_rows, 0)
-    coherence = _length(members.direction) ** 2 if model is None else model.coherence[model.component]
-    return jnp.maximum(excess, members.size * coherence**2)
+    model, usual_rate = members.slicer.behaviour, data.num_errors / jnp.maximum(data.class_sizes.sum(), 1)
+    has_rule, coherence = explanation.evidence > 0, _length(members.direction) ** 2
+    if model is not None:
+        has_rule, coherence = model.rule_numbers[model.component].any(1), model.coherence[model.component]
+    chance = jnp.minimum(CHANCE_COHERENCE / jnp.sqrt(members.slicer.selection.active.sum()), 0.9)
+    excess = jnp.where(has_rule, members.size - usual_rate * explanation.rule_rows, 0)
+    return jnp.maximum(excess, members.size * jnp.maximum((coherence - chance) / (1 - chance), 0.02))

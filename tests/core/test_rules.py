@@ -5,6 +5,9 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import chi2_contingency
 
 from cbslice_jax.auditing.rules import frequent_rules
 from cbslice_jax.core.rules.rules import as_facts

@@ -35,14 +35,14 @@ class _Errors(NamedTuple):
 
     Attributes:
       meets: which components' rules each error meets.
-      rule_odds: what a rule adds for an error of each class.
+      rule_odds: what each rule adds for an error that meets it.
       usual_labels, usual_predictions: the classes' shares of all rows, and of the errors' predictions.
     """
 
     sample: Sample
     rules: Rules
     meets: Bool[Array, "rows components"]
-    rule_odds: Float[Array, "classes components"]
+    rule_odds: Float[Array, " components"]
     usual_labels: Float[Array, "classes 1"]
     usual_predictions: Float[Array, "classes 1"]
 
@@ -64,7 +64,9 @@ class FormFromBehaviour:
       reluctance: see `Reference`.
       axes: the signatures' main axes to keep. The others hold mostly noise.
       blend_weight: the spread of a and b, in units of a signature's axis.
-      prior_rows: each component behaves as if it held this many more ordinary errors.
+      prior_rows: each component's mean and classes behave as if it held this many more ordinary errors.
+      variance_rows: the same for its variance, which otherwise collapses on a few near copies.
+      inflation: multiplies the variances, since real noise has heavier tails than a Gaussian.
       scatter_odds: the log-odds that the background gains, so that a pattern takes only errors like its own.
       firmness: a rule's odds are 1 / its share of the rows, to this power. Above 1, it keeps the errors
         that a pattern explains about as well, since a rule says more.
@@ -74,8 +76,8 @@ class FormFromBehaviour:
         different traces in different classes.
       rule_bonus: subtracted from it for each nat by which a rule narrows down its class.
       min_size: a smaller pattern is scattered errors.
-      confusions, confusion_share: at most so many pairs of label and prediction leave the background,
-        each with at least this share of all errors.
+      metric_shrinkage: of the covariance within components, by which distances are measured after a round.
+      learning_rate: Adam's, unless `training` has an optimiser.
     """
 
     capacity: int = 32
@@ -88,26 +90,21 @@ class FormFromBehaviour:
     training: Training = Training()
     max_correct: int = 8192
     shrinkage: float = 0.01
-    reluctance: float = 0.3
+    reluctance: float = 0.5
     axes: int = 32
     blend_weight: float = 1.2
-    prior_rows: float = 2.0
+    prior_rows: float = 5.0
+    variance_rows: float = 25.0
+    inflation: float = 1.25
     scatter_odds: float = 1.0
     firmness: float = 2.0
-    likeness: float = 0.55
-    noise_floor: float = 0.05
+    likeness: float = 0.6
+    noise_floor: float = 0.03
     strength_bonus: float = 0.2
     rule_bonus: float = 0.1
     min_size: int = 7
-    confusions: int = 3
-    confusion_share: float = 1 / 30
-    firm2: float = 0.0
-    spread: float = 1.0
-    var_rows: float = 10.0
-    cat_rows: float = 2.0
-    blend_dir: float = 0.6
-    tied: float = 0.1
-    lr: float = 0.03
+    metric_shrinkage: float = 0.1
+    learning_rate: float = 0.03
 
     def __call__(self, key: PRNGKeyArray, data: Data, selection: Selection) -> Fit:
         start_key, train_key = jax.random.split(key)
@@ -141,15 +138,11 @@ class FormFromBehaviour:
                 floor=self.noise_floor,
                 fewest=self.fewest or 1,
             )
-            return (
-                self._scatter(posterior, has_rule),
-                has_rule,
-                self._metric(posterior, points),
-            )
+            return self._scatter(posterior, has_rule), has_rule, self._metric(posterior, points)
 
         identity = jnp.eye(points.shape[1], dtype=points.dtype)
         posterior, has_rule, metric = lax.fori_loop(0, self.rounds, regroup, (posterior, has_rule, identity))
-        posterior, features = self._gather_confusions(posterior, sample, data.num_classes), points @ metric
+        features = points @ metric
         mixture, prior = self._maximise(posterior, features, errors, has_rule)
         targets = auxiliary_targets(self.training.auxiliary, data, selection, sample.rows)
         log_prior = prior.given(sample.rows, errors.meets | ~has_rule)
@@ -179,19 +172,19 @@ class FormFromBehaviour:
         """Each error's departure as a unit vector, with and without its blend; and its log-strength."""
         (signature, blend), residual = view.parts(departures), departures.residual
         size = geometric_mean(mean_square(residual), shares) * residual.shape[1] / signature.shape[1]
-        both = jnp.concatenate([signature, self.blend_dir * blend, residual / jnp.sqrt(size)], 1)
+        both = jnp.concatenate([signature, blend, residual / jnp.sqrt(size)], 1)
         directions = both / jnp.sqrt(both.shape[1] * mean_square(both))
         return directions, jnp.clip(jnp.log(mean_square(signature))[:, 0], -2, 3)
 
     def _find_rules(
         self, data: Data, sample: Sample
     ) -> tuple[Int[Array, "components places"], _Errors, Array]:
-        """Lays out the components: the background, the rules, the patterns, and the confusions."""
+        """Lays out the components: the background, the rules, and the patterns."""
         conditions, rows, dtype = data.conditions, sample.rows, sample.rows.logits.dtype
         found = jnp.zeros((0, 4), jnp.int32)
         if self.rules:
             found = self.rules(conditions, rows.facts, rows.labels, sample.is_real)
-        spare = max(self.patterns + self.confusions, self.capacity - len(found))
+        spare = max(self.patterns, self.capacity - len(found))
         numbers = jnp.pad(found, [(1, spare), (0, 0)])
         rules = conditions.rules(numbers)
         sizes = jnp.maximum(conditions.tally(conditions.meeting(found) & conditions.rows), 1).astype(dtype)
@@ -202,7 +195,7 @@ class FormFromBehaviour:
             sample,
             rules,
             rules.matches(rows.facts, rows.labels),
-            (self.firmness * jnp.log(class_sizes.sum() / sizes) + self.firm2 * narrowing).astype(dtype),
+            self.firmness * jnp.log(class_sizes.sum() / sizes).astype(dtype),
             (class_sizes / class_sizes.sum()).astype(dtype),
             predictions / predictions.sum(),
         )
@@ -240,7 +233,7 @@ class FormFromBehaviour:
         means = sums / (sizes + self.prior_rows)[:, None]
         scatter = (squares - ((2 * sums - sizes[:, None] * means) * means).sum(1)) / width
         pooled = ratio(scatter.sum(), sizes.sum()) + 1e-3
-        variance = self.spread * (scatter + self.var_rows * pooled) / (sizes + self.var_rows)
+        variance = self.inflation * (scatter + self.variance_rows * pooled) / (sizes + self.variance_rows)
         mixture = Mixture(
             jnp.where(weights > 0, jnp.log(weights / weights.sum()), IMPOSSIBLE),
             means,
@@ -249,7 +242,7 @@ class FormFromBehaviour:
 
         def odds(classes: Int[Array, " rows"], usual: Float[Array, "classes 1"]) -> Array:
             counts = sums_by(classes, posterior, len(usual))
-            return jnp.log((counts / usual + self.cat_rows) / (sizes + self.cat_rows))
+            return jnp.log((counts / usual + self.prior_rows) / (sizes + self.prior_rows))
 
         by_label = jnp.where(has_rule, errors.rule_odds, odds(rows.labels, errors.usual_labels))
         by_label = by_label.at[:, 0].set(self.scatter_odds)
@@ -274,19 +267,7 @@ class FormFromBehaviour:
         sizes, sums = posterior.sum(0), posterior.T @ points
         count, width = jnp.maximum(sizes.sum(), 1), points.shape[1]
         within = (points.T @ points - ratio(sums.T, sizes) @ sums) / count
-        return whitener(within, self.tied + (1 - self.tied) * width / (width + count))
-
-    def _gather_confusions(self, posterior: Posterior, sample: Sample, classes: int) -> Posterior:
-        """Many errors with one label and prediction are not scattered, even without a signature."""
-        left, pairs = posterior.argmax(1) == 0, sample.rows.labels * classes + sample.rows.predictions
-        left &= sample.is_real
-        alike = ((pairs[:, None] == pairs) & left).sum(1, dtype=jnp.int32)
-        enough = jnp.maximum(self.min_size + 1, self.confusion_share * sample.size)
-        for place in range(self.confusions):
-            members = left & (alike >= enough) & (pairs == pairs[(alike * left).argmax()])
-            own = jnp.arange(posterior.shape[1]) == posterior.shape[1] - 1 - place
-            posterior, left = jnp.where(members[:, None], own, posterior), left & ~members
-        return posterior
+        return whitener(within, (width + self.metric_shrinkage * count) / (width + count))
 
     def _train(
         self,
@@ -317,5 +298,7 @@ class FormFromBehaviour:
         start = Parameters(
             jnp.maximum(mixture.log_weights, -30), mixture.means, jnp.log(mixture.variances), heads
         )
-        end, losses, diverged = self.training(key, start, objective, examples, count, optax.adam(self.lr))
+        end, losses, diverged = self.training(
+            key, start, objective, examples, count, optax.adam(self.learning_rate)
+        )
         return as_mixture(end), losses, diverged

@@ -37,6 +37,8 @@ class FailingRules:
       many_rows: from this many rows on, those parts stand out alone, and a quarter of the starts do.
       sharpness: a rule's evidence is multiplied by its error rate to this power. Evidence alone prefers
         one broad rule to the several precise ones inside it.
+      brevity: taken from its log-merit for each nat that it costs. A further condition would otherwise
+        shave off a few correct rows by chance, and some of the errors with them.
     """
 
     limit: int = 24
@@ -44,7 +46,6 @@ class FailingRules:
     many_rows: int = 2**17
     sharpness: float = 2.0
     brevity: float = 0.1
-    odds: float = 0.0
 
     def __call__(
         self,
@@ -80,14 +81,11 @@ class FailingRules:
             members = state.sample_unclaimed & met[:, rule].all(1)
             is_coincidence, pattern = _coincidence(met, members, (rule > 0).sum(), conditions.num_facts)
             is_good = jnp.where(is_retry, rule.any(), merits.max() > 50)
-            is_junk = (conditions.judge(rule, conditions.errors).evidence <= 0) & (self.odds > 0)
             retries = is_good & is_coincidence & ~is_retry
             is_kept = is_good & ~retries
             return _Progress(
                 state.found + is_kept,
-                jnp.where(
-                    ((jnp.arange(self.limit) == state.found) & is_kept & ~is_junk)[:, None], rule, state.rules
-                ),
+                jnp.where(((jnp.arange(self.limit) == state.found) & is_kept)[:, None], rule, state.rules),
                 jnp.where(is_kept, state.unclaimed & ~conditions.meeting(rule), state.unclaimed),
                 state.sample_unclaimed & ~(members & is_kept),
                 pattern & retries,
