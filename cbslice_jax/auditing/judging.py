@@ -9,7 +9,7 @@ from jaxtyping import Int
 
 from cbslice_jax.auditing.confirmation import SIGNIFICANCE, Confirmation, confirm
 from cbslice_jax.auditing.dataset import Dataset
-from cbslice_jax.auditing.patterns import Residuals, pattern_p_value
+from cbslice_jax.auditing.patterns import Residuals, pattern_test
 from cbslice_jax.auditing.rules import Rule
 from cbslice_jax.core.slices import Slices
 
@@ -52,10 +52,11 @@ def judge(data: Dataset, slices: Slices, *, drop_scattered: bool, confirmed_firs
         index, members = found[:2]
         if describes and explained and not found.confirmed:
             found = by_rule(index, functools.reduce(np.logical_or, explained))
+        has_sign = False
         if not (describes and found.confirmed):
-            pattern = Judgement(index, members, pattern_p_value(residuals(), members, data))
-            found = found if describes and found.p_value <= pattern.p_value else pattern
-        if found.p_value < 1 or not drop_scattered:
+            p_value, has_sign = pattern_test(residuals(), members, data)
+            found = found if describes and found.p_value <= p_value else Judgement(index, members, p_value)
+        if found.p_value < 1 or has_sign or not drop_scattered:
             judgements.append(found)
     return sorted(judgements, key=lambda found: confirmed_first and not found.confirmed)
 

@@ -21,6 +21,8 @@ STARTS = 3
 BATCHES = (1, 1, 2, 2, 3, 3, 4, 4, 6, 8, 12, 16, 24, 32, 48)
 STAKES = np.array([1.0, 0.9, 0.6])
 SHRINKAGE = 0.02
+SIGN_OF_A_PATTERN = 7.0
+"""Winnings that take four bets in a row. Errors that fall short of it are scattered."""
 SHARE_OF_BUDGET = 1 / 4
 """What `log_correction` sets aside for the empty rule, which is never confirmed."""
 
@@ -51,16 +53,20 @@ class Residuals(NamedTuple):
         return cls(rows, (values @ np.linalg.inv(np.linalg.cholesky(covariance)).T).astype(np.float32))
 
 
-def pattern_p_value(residuals: Residuals, members: Int[np.ndarray, " m"], data: Dataset) -> float:
-    """Allows for every error that could have been the start, so it holds however the slice was found."""
+def pattern_test(residuals: Residuals, members: Int[np.ndarray, " m"], data: Dataset) -> tuple[float, bool]:
+    """The p-value, and whether there is any sign of a pattern.
+
+    The p-value allows for every error that could have been the start, so it holds for any slice.
+    """
     is_member, is_error = np.isin(residuals.rows, members), data.is_error[residuals.rows]
     if not is_member.any():
-        return 1.0
+        return 1.0, False
     lengths = np.sqrt(np.einsum("rd,rd->r", residuals.values, residuals.values)) + 1e-9
     units = residuals.values[is_member] / lengths[is_member, None]
     starts = np.flatnonzero(is_member)[np.argsort(-units @ units.mean(0), kind="stable")[:STARTS]]
     winnings = max(_log_winnings(residuals.values, lengths, start, is_member, is_error) for start in starts)
-    return float(np.exp(min(np.log(is_error.sum() / SHARE_OF_BUDGET) - winnings, 0)))
+    log_p = min(np.log(is_error.sum() / SHARE_OF_BUDGET) - winnings, 0)
+    return float(np.exp(log_p)), bool(winnings > np.log(SIGN_OF_A_PATTERN))
 
 
 def _log_winnings(

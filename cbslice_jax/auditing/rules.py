@@ -10,6 +10,7 @@ from cbslice_jax.auditing.compiling import quick_jit
 from cbslice_jax.core.rules.rules import Rules
 from cbslice_jax.core.rules.search import Conditions, pack
 from cbslice_jax.core.rules.seeds import FailingRules
+from cbslice_jax.core.support.numerics import full_precision
 from cbslice_jax.core.support.padding import pad_rows, padded_size
 from cbslice_jax.core.support.sharding import Devices
 from cbslice_jax.names import fold
@@ -122,6 +123,7 @@ def frequent_rules(
     return [Rule.at(rules, index) for index in np.flatnonzero(~rules.is_empty).tolist()]
 
 
+@full_precision
 def _frequent_rules(
     facts: Array, labels: Array, targets: Array, mask: Array, sizes: tuple[int, int]
 ) -> Rules:

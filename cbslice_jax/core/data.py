@@ -106,6 +106,10 @@ class Sample(NamedTuple):
         return self.is_real.astype(self.rows.logits.dtype) / jnp.maximum(self.size, 1)
 
 
+def _seen_facts(rows: Rows, head: BaseHead, is_annotated: Bool[Array, ""]) -> Int[Array, "rows facts"]:
+    return as_facts(jnp.where(is_annotated, rows.concepts, head.kinds.present(rows.logits)), rows.metadata)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Data:
     """What each step of a `Recipe` receives. Whatever it returns is the same on every device.
@@ -115,14 +119,16 @@ class Data:
       num_classes: how many classes it tells apart.
       class_sizes: how many usable rows have each label.
       num_errors: how many are misclassified.
-      conditions: the rows that meet each condition that a rule can have.
+      is_annotated: whether any annotation is known.
+      seen_conditions: like `conditions`, but if not, with the concepts that the model sees in their place.
     """
 
     head: BaseHead
     num_classes: int
     class_sizes: Int[Array, " classes"]
     num_errors: Int[Array, ""]
-    conditions: Conditions
+    is_annotated: Bool[Array, ""]
+    seen_conditions: Conditions
     _rows: Rows
     _context: PyTree
     _is_correct: Bool[Array, " rows"]
@@ -159,14 +165,22 @@ class Data:
         sizes, errors = devices.total(
             (sums_by(rows.labels, usable.astype(jnp.int32), classes), is_error.sum(dtype=jnp.int32))
         )
-        conditions = Conditions.of(
-            rows.facts, rows.labels, rows.logits.shape[1], classes, pack(usable), pack(is_error), devices
-        )
         head = with_span(devices, head, rows.logits, usable)
-        data = cls(
-            head, classes, sizes, errors, conditions, rows, context, usable & ~is_error, is_error, devices
-        )
+        is_annotated = devices.total((~jnp.isnan(rows.concepts).all(1) & usable).sum(dtype=jnp.int32)) > 0
+        facts, width = _seen_facts(rows, head, is_annotated), rows.logits.shape[1]
+        conditions = Conditions.of(facts, rows.labels, width, classes, pack(usable), pack(is_error), devices)
+        local = rows, context, usable & ~is_error, is_error, devices
+        data = cls(head, classes, sizes, errors, is_annotated, conditions, *local)
         return data, predictions, status | Status.NO_ERRORS.value * (errors == 0)
+
+    @property
+    def conditions(self) -> Conditions:
+        """The rows that meet each condition that a rule can have."""
+        return self.seen_conditions.with_concepts_if(self.is_annotated)
+
+    def seen_facts(self, rows: Rows) -> Int[Array, "rows facts"]:
+        """The facts that `seen_conditions` are about."""
+        return _seen_facts(rows, self.head, self.is_annotated)
 
     @property
     def num_rows(self) -> int:

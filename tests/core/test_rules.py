@@ -12,6 +12,7 @@ from scipy.stats import chi2_contingency
 from cbslice_jax.auditing.rules import frequent_rules
 from cbslice_jax.core.rules.rules import as_facts
 from cbslice_jax.core.rules.search import Conditions, contrast
+from cbslice_jax.core.support.numerics import full_precision
 from cbslice_jax.core.support.sharding import Devices
 
 ROWS, CONCEPTS = 1200, 24
@@ -40,6 +41,7 @@ def test_contrast_keeps_its_precision_at_a_hundred_million_rows():
 def test_the_search_keeps_to_its_memory_on_an_accelerator(monkeypatch):
     monkeypatch.setattr("cbslice_jax.core.support.blocks.on_cpu", lambda: False)
 
+    @full_precision
     def search(bits):
         conditions = Conditions(bits, bits[0], bits[1], 112, 112, Devices())
         return conditions.search(bits[1:2], jnp.arange(32), lambda rule: rule.evidence)

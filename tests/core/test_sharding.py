@@ -48,7 +48,8 @@ def test_eight_devices_agree_with_one_and_exchange_no_rows():
     np.testing.assert_array_equal(sharded.rules.concept[:2], single.rules.concept[:2])
     np.testing.assert_allclose(sharded.informativeness, single.informativeness, atol=1e-2)
     assert sharded.assignment.sharding.is_equivalent_to(mask.sharding, 1)
-    assert 0 < max(exchanged(compiled)) <= 256 * 6 < len(mask) / 8
+    # The largest is the sample of correct rows, whatever the number of rows.
+    assert max(exchanged(compiled)) == config.recipe().form.max_correct * 6 < data[0].size / 4
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])

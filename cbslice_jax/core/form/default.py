@@ -56,6 +56,8 @@ class FormFromBehaviour:
       fewest: joining stops at this many components, if given; a full capacity is then no fault.
       max_errors: the most errors to fit; `None` is all.
       rules: finds the failing rules; `None` for none.
+      hints: where rules have only the label to go on, those over the concepts that the model sees start
+        patterns. They find combinations that the head gets wrong, but prove nothing, so they are not kept.
       patterns: how many patterns to start with. Too many is harmless, since they are joined.
       rounds, em_steps: rounds of joining, and iterations of EM before each and at the end.
       training: the gradient steps that follow.
@@ -84,6 +86,7 @@ class FormFromBehaviour:
     fewest: int | None = None
     max_errors: int | None = 4096
     rules: FailingRules | None = FailingRules()
+    hints: bool = True
     patterns: int = 16
     rounds: int = 2
     em_steps: int = 4
@@ -121,7 +124,9 @@ class FormFromBehaviour:
         directions, strength = self._directions(view, departures, sample.shares)
 
         numbers, errors, resistance = self._find_rules(data, sample)
-        posterior, has_rule = self._start(start_key, points, errors), ~errors.rules.is_empty
+        named = errors.rules.concept
+        is_hint = ((named >= 0) & (named < data.conditions.num_concepts)).any(1) & ~data.is_annotated
+        posterior, has_rule = self._start(start_key, points, errors), ~errors.rules.is_empty & ~is_hint
         is_full = has_rule.sum() >= self.rules.limit if self.rules and not self.fewest else False
 
         def regroup(number: Int[Array, ""], state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -180,10 +185,17 @@ class FormFromBehaviour:
         self, data: Data, sample: Sample
     ) -> tuple[Int[Array, "components places"], _Errors, Array]:
         """Lays out the components: the background, the rules, and the patterns."""
-        conditions, rows, dtype = data.conditions, sample.rows, sample.rows.logits.dtype
+        conditions, rows, facts, dtype = (
+            data.conditions,
+            sample.rows,
+            sample.rows.facts,
+            sample.rows.logits.dtype,
+        )
+        if self.hints and rows.metadata is None:
+            conditions, facts = data.seen_conditions, data.seen_facts(rows)
         found = jnp.zeros((0, 4), jnp.int32)
         if self.rules:
-            found = self.rules(conditions, rows.facts, rows.labels, sample.is_real)
+            found = self.rules(conditions, facts, rows.labels, sample.is_real)
         spare = max(self.patterns, self.capacity - len(found))
         numbers = jnp.pad(found, [(1, spare), (0, 0)])
         rules = conditions.rules(numbers)
@@ -194,7 +206,7 @@ class FormFromBehaviour:
         errors = _Errors(
             sample,
             rules,
-            rules.matches(rows.facts, rows.labels),
+            rules.matches(facts, rows.labels),
             self.firmness * jnp.log(class_sizes.sum() / sizes).astype(dtype),
             (class_sizes / class_sizes.sum()).astype(dtype),
             predictions / predictions.sum(),

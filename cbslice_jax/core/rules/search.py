@@ -118,6 +118,12 @@ class Conditions(NamedTuple):
         costs = [0] + 2 * facts + [math.log(2 * classes)] * classes
         return jnp.asarray(np.array(costs, np.float32))
 
+    def with_concepts_if(self, is_wanted: Bool[Array, ""]) -> Self:
+        """Otherwise no row meets a condition on a concept."""
+        fact = np.r_[-1, np.tile(np.arange(self.num_facts), 2), np.full(self.num_classes, -1)]
+        is_kept = (fact < 0) | (fact >= self.num_concepts) | is_wanted
+        return self._replace(bits=jnp.where(is_kept[:, None], self.bits, 0))
+
     def rules(self, numbers: Int[Array, "slices places"]) -> Rules:
         """Reads numbers of conditions as rules."""
         facts = self.num_facts
