@@ -67,7 +67,7 @@ def test_leakage_is_measured_and_peers_correct_instead():
 
 def test_without_a_valid_correction_the_cause_is_unclear():
     data = leaky(misread_rows=80)
-    data = data._replace(**{name: getattr(data, name)[np.r_[:250]] for name in data._fields[1:6]})
+    data = data._replace(**{name: getattr(data, name)[np.r_[:250]] for name in (*data._fields[1:6], "facts")})
     found = cause_of(data, slice(80))
     assert (found.cause, found.reason) == ("unclear", "leakage")
 

@@ -32,8 +32,9 @@ def test_packaged_splits_follow_the_paper_and_share_no_digit():
     splits = packaged_splits(np.random.default_rng(0))
     for split in splits:
         assert split.images.shape == (3775, 28, 56, 3)
-        assert split.group_names == ["rare (2, 2)", "white (1, 1)", "red (0, 3)"]
-        assert np.bincount(split.groups + 1).tolist() == [3700, 25, 25, 25]
+        assert split.group_names[:3] == ["rare (2, 2)", "white (1, 1)", "red (0, 3)"]
+        assert np.bincount(split.groups + 1).tolist()[1:4] == [25, 25, 25]
+    assert [split.group_names[3:] for split in splits] == [[], ["blurred"]]
     train, validation = (
         {half.tobytes() for image in split.images[..., 0] for half in np.hsplit(image, 2)} for split in splits
     )

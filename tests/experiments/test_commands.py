@@ -45,7 +45,7 @@ def test_compare_publishes_and_resumes(case_folder, folders, tmp_path, monkeypat
     assert (tmp_path / "page.md").read_text() == PAGE.format(f"\n{table}\n")
     assert (tmp_path / "results" / "cases.png").read_bytes().startswith(b"\x89PNG")
 
-    monkeypatch.setattr(cb, "discover", lambda *args, **kwargs: 1 / 0)
+    monkeypatch.setattr(cb, "audit", lambda *args, **kwargs: 1 / 0)
     compare.main(arguments)
     assert (tmp_path / "page.md").read_text() == PAGE.format(f"\n{table}\n")
     monkeypatch.setattr(evaluation, "CORE_VERSION", "changed")

@@ -243,7 +243,7 @@ class FormFromBehaviour:
         weights = jnp.maximum(sizes, 0.5 * has_rule).at[0].add(0.1)
         sums, squares = posterior.T @ features, posterior.T @ (features**2).sum(1)
         means = sums / (sizes + self.prior_rows)[:, None]
-        scatter = (squares - ((2 * sums - sizes[:, None] * means) * means).sum(1)) / width
+        scatter = jnp.maximum(squares - ((2 * sums - sizes[:, None] * means) * means).sum(1), 0) / width
         pooled = ratio(scatter.sum(), sizes.sum()) + 1e-3
         variance = self.inflation * (scatter + self.variance_rows * pooled) / (sizes + self.variance_rows)
         mixture = Mixture(
@@ -279,6 +279,8 @@ class FormFromBehaviour:
         sizes, sums = posterior.sum(0), posterior.T @ points
         count, width = jnp.maximum(sizes.sum(), 1), points.shape[1]
         within = (points.T @ points - ratio(sums.T, sizes) @ sums) / count
+        # The floor outweighs rounding, where the errors are copies of a few rows.
+        within += 1e-3 * jnp.diag(1 + (points**2).sum(0) / count)
         return whitener(within, (width + self.metric_shrinkage * count) / (width + count))
 
     def _train(
