@@ -21,20 +21,17 @@ STARTS = 3
 BATCHES = (1, 1, 2, 2, 3, 3, 4, 4, 6, 8, 12, 16, 24, 32, 48)
 STAKES = np.array([1.0, 0.9, 0.6])
 SHRINKAGE = 0.02
-SIGN_OF_A_PATTERN = 5.0
+SIGN_OF_A_PATTERN = 7.0
 """Winnings that take four bets in a row. Errors that fall short of it are scattered."""
 SHARE_OF_BUDGET = 1 / 4
 """What `log_correction` sets aside for the empty rule, which is never confirmed."""
 
 
 class Residuals(NamedTuple):
-    """Whitened logits less those that label and annotations explain, for one row of each subject.
-
-    The second view flips each concept where it is low for the class, so that fading points one way.
-    """
+    """Whitened logits less those that label and annotations explain, for one row of each subject."""
 
     rows: Int[np.ndarray, " m"]
-    views: tuple[Float[np.ndarray, "m d"], ...]
+    values: Float[np.ndarray, "m d"]
 
     @classmethod
     def of(cls, data: Dataset, concepts: Int[np.ndarray, " d"]) -> Self:
@@ -49,15 +46,11 @@ class Residuals(NamedTuple):
                 known = ~np.isnan(unusual[own])
                 unusual[own] = np.nan_to_num(unusual[own] - np.nansum(unusual[own], 0) / known.sum(0).clip(1))
             values -= unusual * (unusual * values).sum(0) / ((unusual**2).sum(0) + 1e-9)
-        usual = np.concatenate([np.tile(np.median(values[own], axis=0), (len(own), 1)) for own in classes])
-        signs = np.where(usual < values.mean(0), -1, 1)
-        return cls(rows, (_whitened(values - usual), _whitened(signs * (values - usual))))
-
-
-def _whitened(values: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "m d"]:
-    values = values / (np.sqrt((values**2).mean(0)) + 1e-9)
-    covariance = values.T @ values / len(values) + SHRINKAGE * np.eye(values.shape[1])
-    return (values @ np.linalg.inv(np.linalg.cholesky(covariance)).T).astype(np.float32)
+        for own in classes:
+            values[own] -= np.median(values[own], axis=0)
+        values /= np.sqrt((values**2).mean(0)) + 1e-9
+        covariance = values.T @ values / len(values) + SHRINKAGE * np.eye(len(concepts))
+        return cls(rows, (values @ np.linalg.inv(np.linalg.cholesky(covariance)).T).astype(np.float32))
 
 
 def pattern_test(residuals: Residuals, members: Int[np.ndarray, " m"], data: Dataset) -> tuple[float, bool]:
@@ -68,14 +61,10 @@ def pattern_test(residuals: Residuals, members: Int[np.ndarray, " m"], data: Dat
     is_member, is_error = np.isin(residuals.rows, members), data.is_error[residuals.rows]
     if not is_member.any():
         return 1.0, False
-
-    def best(values: Float[np.ndarray, "m d"]) -> float:
-        lengths = np.sqrt(np.einsum("rd,rd->r", values, values)) + 1e-9
-        units = values[is_member] / lengths[is_member, None]
-        starts = np.flatnonzero(is_member)[np.argsort(-units @ units.mean(0), kind="stable")[:STARTS]]
-        return max(_log_winnings(values, lengths, start, is_member, is_error) for start in starts)
-
-    winnings = max(map(best, residuals.views)) - np.log(len(residuals.views))
+    lengths = np.sqrt(np.einsum("rd,rd->r", residuals.values, residuals.values)) + 1e-9
+    units = residuals.values[is_member] / lengths[is_member, None]
+    starts = np.flatnonzero(is_member)[np.argsort(-units @ units.mean(0), kind="stable")[:STARTS]]
+    winnings = max(_log_winnings(residuals.values, lengths, start, is_member, is_error) for start in starts)
     log_p = min(np.log(is_error.sum() / SHARE_OF_BUDGET) - winnings, 0)
     return float(np.exp(log_p)), bool(winnings > np.log(SIGN_OF_A_PATTERN))
 

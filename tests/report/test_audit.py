@@ -145,7 +145,8 @@ def test_a_single_concept_offset_by_ten_thousand_with_a_scalar_head_and_context(
     )
     logits = 10_000 + centres + rng.normal(0, 0.1, 400)
     head = cb.Head(lambda row, threshold: row[0] - threshold, inputs="logits")
-    report = cb.audit(jax.random.key(0), head, logits[:, None], None, labels, context=np.full(400, 10_000.0))
+    settings = {"context": np.full(400, 10_000.0), "config": cb.Config(num_slices=2)}
+    report = cb.audit(jax.random.key(0), head, logits[:, None], None, labels, **settings)
     assert_finite(report)
     low, high = (main_slice(report, rows)["rank"] for rows in (slice(300, 350), slice(350, 400)))
     mixture = report.slicer.mixture
