@@ -56,7 +56,7 @@ def measure(sources: Sources) -> dict[str, Float[np.ndarray, " n"]]:
 
 def _of_pixels(pixels: UInt8[np.ndarray, "images height width channels"]) -> Float[np.ndarray, "images 4"]:
     channels = np.moveaxis(pixels, -1, 0).astype(np.float32, order="C") * np.float32(100 / 255)
-    grey = channels.mean(0)
+    grey = channels.max(0)  # HSV's value, so that a pure colour is not called dark
     padded, contrast = np.pad(grey, ((0, 0), (1, 1), (1, 1)), "edge"), grey.std((1, 2))
     laplacian = (
         grey - (padded[:, 2:, 1:-1] + padded[:, :-2, 1:-1] + padded[:, 1:-1, 2:] + padded[:, 1:-1, :-2]) / 4
