@@ -29,6 +29,14 @@ def case_folder(text: str) -> dict[str, Case]:
     return cases
 
 
+def suites(text: str) -> dict[str, dict[str, Case]]:
+    """A folder's cases with and without their annotations, and those in its subfolder `hidden`."""
+    cases = case_folder(text)
+    blind = {name: case.without_annotations() for name, case in cases.items()}
+    hidden = {"Hidden causes": case_folder(f"{text}/hidden")} if Path(text, "hidden").is_dir() else {}
+    return {"Annotated": cases, "No annotations": blind, **hidden}
+
+
 def parser(description: str | None) -> argparse.ArgumentParser:
     """A parser with the folder for caches."""
     result = argparse.ArgumentParser(

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import jax
 import joblib
+import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
 import cbslice_jax as cb
-from experiments.baselines import BASELINES
+from experiments.baselines import BASELINES, READ_ANNOTATIONS
 from experiments.cache import cached
 from experiments.case import Case
 from experiments.slicing import METRICS, Slicing, score
@@ -29,12 +30,25 @@ CORE_VERSION = joblib.hash(
 
 
 def run_cbslice(config: cb.Config | cb.Recipe, case: Case, seed: int) -> list[Record]:
-    """The scores of the slices that a report shows."""
+    """The scores of the slices that a report shows, and the last epoch's loss.
+
+    Also counts the groups that are most of a confirmed slice, and the first culprits in the top 3 keywords.
+    """
     outputs = case.outputs
     arguments = outputs.head, outputs.concept_logits, outputs.concepts, outputs.labels
     report = cb.audit(jax.random.key(seed), *arguments, predictions=outputs.predictions, config=config)
     slicing = Slicing(report.assignment[outputs.errors], report.confidence[outputs.errors])
-    return [{"setting": "", **score(case, slicing)}]
+    findings = report.to_dict()
+    confirmed = [case.groups[report.assignment == s["rank"]] for s in findings["slices"] if s["confirmed"]]
+    leads = [any(2 * (own == g).sum() > len(own) for own in confirmed) for g in range(len(case.group_names))]
+    named = [
+        found["culprits"][0]["concept"] in [each["concept"] for each in found["keywords"][:3]]
+        for found in findings["slices"]
+        if found["culprits"]
+    ]
+    counts = {"groups": len(leads), "leading": sum(leads), "culprits": len(named), "named": sum(named)}
+    loss = [np.nan, *findings["diagnostics"]["losses"]][-1]
+    return [{"setting": "", **score(case, slicing), "loss": loss, **counts}]
 
 
 def run_baseline(name: str, case: Case, seed: int) -> list[Record]:
@@ -71,9 +85,14 @@ def evaluate_cbslice(
 
 def evaluate_baselines(names: Iterable[str], cases: Mapping[str, Case], work: Path) -> pd.DataFrame:
     """A row per baseline, setting and case. Searches are slow, so they run from one seed."""
-    return _collect(
-        ((name, name, partial(run_baseline, name)) for name in names), cases, 1, work / "baselines"
-    )
+    blind = {name: case.without_annotations() for name, case in cases.items()}
+
+    def scores(name: str) -> pd.DataFrame:
+        # Most never read annotations, so one cached search serves with and without them.
+        given = cases if name in READ_ANNOTATIONS else blind
+        return _collect([(name, name, partial(run_baseline, name))], given, 1, work / "baselines")
+
+    return pd.concat(map(scores, names))
 
 
 def best_settings(scores: pd.DataFrame) -> pd.DataFrame:

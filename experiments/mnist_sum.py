@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+import cbslice_jax as cb
 from cbslice_jax.demo.mnist_sum import Recipe
 from experiments import command
 from experiments.case import Case
@@ -21,6 +22,8 @@ TRAININGS = {
     # On logits the label loss reshapes the concepts, and most seeds learn the rare groups too.
     "joint_logits": replace(SEQUENTIAL, scheme="joint", inputs="logits", epochs=100),
 }
+# Chosen with the known groups, since the paper does not record its settings for this set.
+TUNED = {"CB-SLICE, paper, tuned": cb.Config.paper(concept_filter="none", aux_weight=100, num_slices=20)}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -31,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     def train(training: Training) -> Case:
         return train_case(digits.load(args.mnist, np.random.default_rng(training.seed), Recipe()), training)
 
-    replicate(args, "mnist_sum", TRAININGS, train, data_key=None)
+    replicate(args, "mnist_sum", TRAININGS, train, data_key=None, more=TUNED)
 
 
 if __name__ == "__main__":

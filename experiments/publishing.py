@@ -20,14 +20,20 @@ def markdown(table: pd.DataFrame) -> str:
 
 
 def publish(
-    args: Namespace, name: str, scores: pd.DataFrame, tables: Sequence[pd.DataFrame], figure: Figure
+    args: Namespace,
+    name: str,
+    scores: pd.DataFrame,
+    tables: Sequence[pd.DataFrame],
+    figure: Figure | None = None,
+    details: Sequence[pd.DataFrame] = (),
 ) -> None:
-    """Prints and saves the tables. In the docs they go between `<!-- name -->` and `<!-- end -->`."""
-    text = "\n\n".join(map(markdown, tables)) + "\n"
+    """Saves tables and `details`. In the docs, the tables go between `<!-- name -->` and `<!-- end -->`."""
+    text, whole = ("\n\n".join(map(markdown, each)) + "\n" for each in (tables, [*tables, *details]))
     args.results.mkdir(parents=True, exist_ok=True)
     scores.to_json(args.results / f"{name}.json", orient="split", index=False, double_precision=3)
-    (args.results / f"{name}.md").write_text(text, encoding="utf-8")
-    figure.savefig(args.results / f"{name}.png", dpi=90)
+    (args.results / f"{name}.md").write_text(whole, encoding="utf-8")
+    if figure:
+        figure.savefig(args.results / f"{name}.png", dpi=90)
     if args.docs.exists():
         block = re.compile(rf"(?<=<!-- {re.escape(name)} -->\n).*?(?=<!-- end -->)", re.DOTALL)
         page = block.sub(lambda _: f"\n{text}\n", args.docs.read_text(encoding="utf-8"), count=1)

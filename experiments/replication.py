@@ -8,9 +8,10 @@ from functools import partial
 
 import pandas as pd
 
+import cbslice_jax as cb
 from experiments.cache import cached
 from experiments.case import Case
-from experiments.compare import compare
+from experiments.compare import compare, summary
 from experiments.plots import score_bars
 from experiments.publishing import publish
 from experiments.slicing import METRICS
@@ -48,6 +49,7 @@ def replicate(
     trainings: Mapping[str, Training],
     train: Callable[[Training], Case],
     data_key: object,
+    more: Mapping[str, cb.Config] | None = None,
 ) -> None:
     """Trains, compares and publishes. `data_key` holds whatever else decides what `train` returns."""
     scores, tables, models = [], [], {}
@@ -62,11 +64,13 @@ def replicate(
                 case.save(args.work / "trained" / name / f"{label}.npz")
                 cases[label] = case
         if cases:
-            scores.append(compare(args, cases, seeds=1))
+            column = f"{training.scheme.capitalize()} on {training.inputs}, n = {len(cases)}"
+            scores.append(compare(args, cases, 1, more).assign(kind=column))
             tables.append(spread_table(name, training, scores[-1]))
     if not scores:
         sys.exit("No model fails on a known group, so there is nothing to score.")
     tables.append(
         pd.Series(models, name="Errors, and each failing group's errors/rows").rename_axis("Model").to_frame()
     )
-    publish(args, name, pd.concat(scores), tables, score_bars(pd.concat(scores)))
+    whole = pd.concat(scores)
+    publish(args, name, whole, [summary(whole, "kind")], score_bars(whole), tables)

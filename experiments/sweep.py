@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import pandas as pd
 
+import cbslice_jax as cb
 from experiments import command
-from experiments.ablations import BASES
 from experiments.evaluation import evaluate_cbslice
 from experiments.plots import sweep_lines
 from experiments.publishing import publish
 from experiments.slicing import METRICS
 
+BASES = {"Paper": cb.Config.paper(), "Default": cb.Config()}
 LEVEL = 0.1  # The loss has levelled off once all but this share of its fall is behind.
 
 

@@ -81,15 +81,29 @@ def title(found: Findings) -> str:
     if found["rule"]:
         return found["rule"]
     main, size = found["confusions"][0], found["size"]
-    if found["misreadings"] and found["misreadings"][0]["share"] > 0.5:
-        shared = "{concept} read as {read_as}".format_map(found["misreadings"][0])
+    if misread := _shared_misreading(found):
+        shared = misread
     elif 2 * main["size"] > size:
         shared = f"{'mostly ' * (main['size'] < 0.9 * size)}{main['label']} predicted as {main['prediction']}"
+    elif found["num_labels"] == 1:
+        shared = f"a pattern in {found['label']}"
     else:
-        shared = "a pattern " + (
-            f"in {found['label']}" if found["num_labels"] == 1 else f"across {found['num_labels']} classes"
-        )
+        shared = f"a pattern across {found['num_labels']} classes, led by {found['label']}"
     return shared + "".join(f", with {each['text']}" for each in found["metadata"][:1])
+
+
+def _shared_misreading(found: Findings) -> str | None:
+    """What is misread in most members: one swap, two with a side in common, or a keyword."""
+    swaps = found["misreadings"]
+    for chosen in (swaps[:1], swaps[:2]):
+        sides = [list(dict.fromkeys(each[side] for each in chosen)) for side in ("concept", "read_as")]
+        if sum(each["share"] for each in chosen) > 0.5 and min(map(len, sides)) == 1:
+            return " read as ".join(" or ".join(names) for names in sides)
+    for keyword in found["keywords"][:1]:
+        for kind, verb in (("false_negatives", "missed"), ("false_positives", "seen where it is absent")):
+            if (keyword[kind] or 0) > 0.5 and found["num_labels"] > 2:
+                return f"{keyword['concept']} {verb}"
+    return None
 
 
 def cost(errors: int, findings: Findings) -> str:

@@ -15,3 +15,4 @@ BASELINES: dict[str, Callable[[Outputs, int], Search]] = {
     "K-Means": kmeans.search,
     "(label, prediction)": confusion.search,
 }
+READ_ANNOTATIONS = ("HiBug2-style",)

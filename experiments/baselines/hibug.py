@@ -85,6 +85,8 @@ def search(outputs: Outputs, seed: int) -> Search:
     """Membership is binary, so all members are equally sure."""
     sources = {"annotated": outputs.concepts, "predicted": (outputs.concept_logits > 0).astype(float)}
     for name, concepts in sources.items():
+        if concepts is None:
+            continue
         tables, found = candidates(concepts, outputs)
         for depth, size, margin in product(DEPTHS, MIN_SIZES, MARGINS):
             ranked = found[(found["depth"] <= depth) & (found["size"] >= size) & (found["margin"] >= margin)]
