@@ -39,6 +39,8 @@ from cbslice_jax.report.examples import typical_examples
 from cbslice_jax.report.report import Report
 
 MAX_SLICES = 1000
+MANY_ERRORS = 50_000
+"""So many tend to fill the default capacity, and a second search would take as long again."""
 PER_ROW = (
     "concept_logits",
     "concepts",
@@ -124,7 +126,10 @@ def audit_data(*arguments: Any, **keywords: Any) -> tuple[Report, Dataset]:
     numbers, slice_of = _check_assignment(given["assignment"], data)
 
     announce(f"Finding slices among {data.is_error.sum():,} errors")
-    slices, config = _discover(given["key"], data, given["config"], given["optimizer"], slice_of)
+    config = given["config"]
+    if config == Config() and data.is_error.sum() > MANY_ERRORS:
+        config = _roomier(config)
+    slices, config = _discover(given["key"], data, config, given["optimizer"], slice_of)
 
     announce("Testing causes and rules")
     recipe = as_recipe(config)
@@ -218,9 +223,12 @@ def _discover(
         fitted = dataclasses.replace(config, num_slices=most)
     slices = discover_padded(key, data, as_recipe(fitted, optimizer), given)
     if int(slices.status) & Status.FULL and isinstance(config, Config) and config.max_slices < MAX_SLICES:
-        roomier = dataclasses.replace(config, max_slices=min(4 * config.max_slices, MAX_SLICES))
-        return _discover(key, data, roomier, optimizer, given)
+        return _discover(key, data, _roomier(config), optimizer, given)
     return slices, config
+
+
+def _roomier(config: Config) -> Config:
+    return dataclasses.replace(config, max_slices=min(4 * config.max_slices, MAX_SLICES))
 
 
 def _settings(config: Config | Recipe) -> Findings:

@@ -12,6 +12,7 @@ def markdown(table: pd.DataFrame) -> str:
     """A table with its index as the first column. Floats get two decimals."""
     table = (
         table.reset_index()
+        .astype(object)
         .fillna("")
         .map(lambda cell: f"{cell:.2f}" if isinstance(cell, float) else str(cell))
     )

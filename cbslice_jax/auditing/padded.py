@@ -4,9 +4,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from cbslice_jax.auditing.compiling import quick_jit
 from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.auditing.forward import take_rows
+from cbslice_jax.auditing.programs import program
 from cbslice_jax.core.change import prepare
 from cbslice_jax.core.config import Recipe
 from cbslice_jax.core.data import Status
@@ -34,8 +34,7 @@ def discover_padded(
     # Prepared outside jit, so that weights which the head closes over are read afresh.
     arguments = key, prepare(data.head, rows[0], context), rows, context, np.arange(size) < length, given
     capacity = 0 if given is None else 32 * (int(given.max()) // 32 + 1) or 32
-    compiled = quick_jit(run, bool(optimised), "recipe", "num_given")
-    slices = jax.device_get(compiled(*arguments, recipe=recipe, num_given=capacity))
+    slices = jax.device_get(program(run, bool(optimised), recipe=recipe, num_given=capacity)(*arguments))
     if int(slices.status) & Status.BAD_HEAD:
         raise ValueError("head returns NaN or infinity on some rows: check its weights and context.")
     return Slices(*take_rows(slices[:3], slice(length)), *slices[3:])
@@ -46,7 +45,7 @@ def assign_padded(
 ) -> tuple[Int[np.ndarray, " n"], Float[np.ndarray, " n"]]:
     """`assign`, in blocks of one size."""
     length = len(jax.tree.leaves(rows)[0])
-    compiled, slicer = quick_jit(assign, length > 8 * ASSIGN_ROWS), jax.device_put(slicer)
+    compiled, slicer = program(assign, length > 8 * ASSIGN_ROWS), jax.device_put(slicer)
     blocks = [
         compiled(slicer, *pad_rows(take_rows(rows, slice(start, start + ASSIGN_ROWS)), ASSIGN_ROWS))
         for start in range(0, length, ASSIGN_ROWS)

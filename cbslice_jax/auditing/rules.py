@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from cbslice_jax.auditing.compiling import quick_jit
+from cbslice_jax.auditing.programs import program
 from cbslice_jax.core.rules.rules import Rules
 from cbslice_jax.core.rules.search import Conditions, pack
 from cbslice_jax.core.rules.seeds import FailingRules
@@ -119,7 +119,7 @@ def frequent_rules(
     """Rules whose rows are targets more often than the others, by the search that `discover` runs."""
     size = padded_size(len(labels))
     rows = *pad_rows((facts, labels, targets), size), np.arange(size) < len(labels)
-    rules = jax.device_get(quick_jit(_frequent_rules, size > 8192, "sizes")(*rows, sizes=(concepts, classes)))
+    rules = jax.device_get(program(_frequent_rules, size > 8192, sizes=(concepts, classes))(*rows))
     return [Rule.at(rules, index) for index in np.flatnonzero(~rules.is_empty).tolist()]
 
 

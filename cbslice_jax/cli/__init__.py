@@ -1,19 +1,16 @@
 """The `cbslice` command."""
 
 import argparse
-import functools
 import io
 import os
-import re
 import sys
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from cbslice_jax import __version__
+from cbslice_jax.auditing.programs import FOLDER
 from cbslice_jax.cli import finding, fixing
 from cbslice_jax.io.text import printable, shorten
 
@@ -26,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     status = None
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    _use_compilation_cache()
+    unset = FOLDER.set(_cache_folder())
     try:
         status = options.run(options)
         sys.stdout.flush()
@@ -40,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
+    finally:
+        FOLDER.reset(unset)
     return status or 0
 
 
@@ -54,26 +53,15 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _use_compilation_cache() -> None:
-    """Keeps compiled programs between runs, unless the user has set up JAX's cache in another way."""
+def _cache_folder() -> Path | None:
+    """The user's own folder for compiled programs, unless JAX's cache is set up or turned off."""
     settings = jax.config.values
     if settings["jax_compilation_cache_dir"] is not None or not settings["jax_enable_compilation_cache"]:
-        return
+        return None
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cbslice-jax")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)
     except (OSError, RuntimeError):
-        return
-    if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        warnings.showwarning = functools.partial(_drop_damaged_entry, folder, warnings.showwarning)
-
-
-def _drop_damaged_entry(folder: Path, show: Callable[..., None], message: Warning | str, *rest: Any) -> None:
-    """JAX never rewrites an entry that it cannot read, and would warn of it for ever."""
-    if not (match := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", str(message))):
-        return show(message, *rest)
-    for entry in folder.glob(f"{match[1]}-*-cache"):
-        entry.unlink(missing_ok=True)
+        return None
+    return folder if not hasattr(os, "getuid") or folder.stat().st_uid == os.getuid() else None

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from cbslice_jax.core.change import prepare
@@ -15,6 +16,7 @@ from cbslice_jax.core.data import Data, Rows
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.members import Members
 from cbslice_jax.core.slices import Slices
+from cbslice_jax.core.support.compiling import quick_jit
 from cbslice_jax.core.support.numerics import full_precision
 from cbslice_jax.core.support.padding import pad_rows, padded_size
 from cbslice_jax.core.support.shapes import check_shape
@@ -59,18 +61,18 @@ def discover(
     rows = concept_logits, concepts, labels, predictions, metadata
     _check.eval_shape(rows, mask)
     length, leaves = len(labels), jax.tree.leaves((rows, context, mask))  # type: ignore[arg-type]
-    if (size := padded_size(length)) == length or not all(
-        map(_is_at_hand, [key, *jax.tree.leaves(head), *leaves])
-    ):
+    # Under an outer transformation, even a constant is traced.
+    if not all(map(_is_at_hand, [lax.iota(np.int32, 1), key, *jax.tree.leaves(head), *leaves])):
         return run(key, head, rows, context, mask, None, recipe=recipe)
 
     # Called directly, similar numbers of rows share one compiled program.
+    size, compiled = padded_size(length), quick_jit(run, True, "recipe")
     rows, context, mask = pad_rows((rows, context, np.ones(length, bool) if mask is None else mask), size)
-    slices = run(
+    slices = compiled(
         key, head, rows, context, np.logical_and(mask, np.arange(size) < length), None, recipe=recipe
     )
-    if isinstance(slices.assignment, jax.core.Tracer):
-        return Slices(*(each[:length] for each in slices[:3]), *slices[3:])
+    if size == length:
+        return slices
     return Slices(*(jax.device_put(np.asarray(each)[:length]) for each in slices[:3]), *slices[3:])
 
 

@@ -95,8 +95,8 @@ class Members:
             units = logits * jax.lax.rsqrt(jnp.maximum((logits**2).sum(1, keepdims=True), 1e-24))
             members = jax.nn.one_hot(assignment, slices, dtype=logits.dtype)
             sums = (
-                sums_by(rows.labels, members.astype(jnp.int32), classes).T,
-                sums_by(rows.predictions, members.astype(jnp.int32), classes).T,
+                sums_by(rows.labels, members, classes).T.astype(jnp.int32),
+                sums_by(rows.predictions, members, classes).T.astype(jnp.int32),
                 sums_by(rows.predictions, members * posterior[:, None], classes).T,
                 (members.T * posterior) @ units,
                 moment_sums(rows, assignment),

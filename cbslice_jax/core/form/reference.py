@@ -30,9 +30,11 @@ def whitener(covariance: Float[Array, "d d"], shrinkage: Array | float) -> Float
 def class_means(values: Float[Array, "rows d"], sample: Sample, classes: int) -> Float[Array, "classes d"]:
     """Each class's mean of the values that are known, or everyone's where it has none."""
     known = ~jnp.isnan(values) & sample.is_real[:, None]
-    totals = sums_by(sample.rows.labels, jnp.stack([jnp.where(known, values, 0), known], 1), classes)
-    totals += 0.01 * ratio(totals.sum(0), totals[:, 1].sum(0))
-    return ratio(totals[:, 0], totals[:, 1])
+    sums, counts = (
+        sums_by(sample.rows.labels, each, classes)
+        for each in (jnp.where(known, values, 0), known.astype(values.dtype))
+    )
+    return ratio(sums + 0.01 * ratio(sums.sum(0), counts.sum(0)), counts + 0.01)
 
 
 class Departure(NamedTuple):

@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 CPU_BLOCK_ELEMENTS = 2**18
 ACCELERATOR_BLOCK_ELEMENTS = 2**26
+MOST_MULTIPLIED = 256
 
 
 def on_cpu() -> bool:
@@ -99,7 +100,7 @@ def positions(chosen: Bool[Array, " rows"]) -> Int[Array, " rows"]:
 
 def sums_by(index: Int[Array, " rows"], values: Array, count: int) -> Array:
     """For each number below `count`, the sum of the rows that have it as their index."""
-    if on_cpu() or not jnp.issubdtype(values.dtype, jnp.floating):
+    if (on_cpu() and count > MOST_MULTIPLIED) or not jnp.issubdtype(values.dtype, jnp.floating):
         return jax.ops.segment_sum(values, index, count)
-    # An accelerator adds scattered floats in no fixed order, so two runs could differ.
+    # Quicker than a scatter, which an accelerator also adds in no fixed order.
     return jnp.tensordot(jax.nn.one_hot(index, count, dtype=values.dtype, axis=0), values, 1)

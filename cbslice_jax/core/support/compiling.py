@@ -1,4 +1,4 @@
-"""Trades the speed of XLA's CPU code for the time that it takes to compile, which dominates an audit."""
+"""Trades the speed of XLA's CPU code for the time that it takes to compile, which dominates a first call."""
 
 import functools
 from collections.abc import Callable
@@ -12,7 +12,10 @@ OLD_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 
 @functools.cache
 def quick_jit(function: Callable[..., Any], optimised: bool, *static: str) -> Callable[..., Any]:
-    """`jax.jit`, with several times less compilation on a CPU. Unoptimised code runs up to 5× slower."""
+    """`jax.jit`, with several times less compilation on a CPU. Unoptimised code runs up to 8× slower.
+
+    JAX refuses its options inside another `jit`.
+    """
     if jax.default_backend() != "cpu":
         return jax.jit(function, static_argnames=static)
     options = {"xla_backend_optimization_level": int(optimised), "xla_llvm_disable_expensive_passes": True}
