@@ -1,41 +1,64 @@
-"""Times everything in one run, and prints Markdown tables."""
+"""Runs the tests and times everything, on whichever back end JAX finds, and writes the tables."""
 
 import argparse
-import functools
+import itertools
+import os
+import re
 import subprocess
 import sys
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from benchmarks import networks, steps, whole
-from benchmarks.timing import HEADER
+import jax
 
-SCALE_HEADER = "| Rows | Errors | Seconds | Peak memory, GB | Page, MB |\n|--:|--:|--:|--:|--:|"
+from benchmarks import interfaces, networks, rules, scale, startup, steps, timing, waits, whole
+
+PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("cases", nargs="+", type=Path, help=".npz cases; start-up is timed on the first")
+    parser.add_argument("--peers", type=Path, help="a Python that has sliceline and pysubgroup")
     parser.add_argument(
-        "cases", nargs="*", type=Path, help=".npz cases for whole discovery; without them it is left out"
+        "--skip", nargs="+", default=[], metavar="PART", help="such as tests, resnet or scale"
     )
-    parser.add_argument(
-        "--only", nargs="+", choices=["discovery", "command", "ectp", "ecsa", "em", "cnn", "resnet", "scale"]
-    )
+    parser.add_argument("--page", type=Path, default=PAGE, help="the page whose tables to refresh")
     options = parser.parse_args()
+    # Several processes share an accelerator.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if "tests" not in options.skip:
+        subprocess.run([sys.executable, "-m", "pytest", "-q", "-n", "auto"], check=True, cwd=PAGE.parents[1])
 
-    on_cases = (whole.discovery, whole.command) if options.cases else ()
-    parts = {part.__name__: functools.partial(part, options.cases) for part in on_cases}
-    parts |= {
-        part.__name__: part for part in (steps.ectp, steps.ecsa, steps.em, networks.cnn, networks.resnet)
+    def comparisons() -> Iterator[timing.Cells]:
+        parts = dict.fromkeys([whole.discovery, whole.command], (options.cases,))
+        parts |= dict.fromkeys([steps.ectp, steps.ecsa, steps.em, networks.cnn, networks.resnet], ())
+        parts |= {rules.rules: (options.peers,)} if options.peers else {}
+        for part, arguments in parts.items():
+            if part.__name__ not in options.skip:
+                yield from (each.cells() for each in part(*arguments))
+
+    tables: dict[str, tuple[timing.Cells, Callable[[], Iterable[timing.Cells]]]] = {
+        "startup": (startup.HEADER, lambda: startup.startup(options.cases)),
+        "comparisons": (timing.HEADER, comparisons),
+        "interfaces": (interfaces.HEADER, interfaces.interfaces),
+        "scale": (scale.HEADER, scale.scale),
+        "waits": (waits.HEADER, lambda: waits.waits(options.cases)),
     }
-    wanted = options.only or [*parts, "scale"]
-    print(HEADER)
-    for name, part in parts.items():
-        for comparison in part() if name in wanted else ():
-            print(comparison.row(), flush=True)
-    if "scale" in wanted:
-        print(f"\n{SCALE_HEADER}", flush=True)
-        for rows in (100_000, 1_000_000):
-            subprocess.run([sys.executable, "-m", "benchmarks.scale", str(rows)], check=True)
+    for name, (header, rows) in tables.items():
+        if name not in options.skip:
+            refresh(options.page, f"{jax.default_backend()} {name}", header, rows())
+
+
+def refresh(page: Path, name: str, header: timing.Cells, rows: Iterable[timing.Cells]) -> None:
+    """Prints a table as it is measured, and puts it between `<!-- name -->` and `<!-- end -->`."""
+    lines = []
+    for cells in itertools.chain([header, ("---",) * len(header)], rows):
+        lines.append(f"| {' | '.join(cells)} |")
+        print(lines[-1], flush=True)
+    block = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    text = block.sub(lambda _: "\n{}\n\n".format("\n".join(lines)), page.read_text(encoding="utf-8"))
+    page.write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

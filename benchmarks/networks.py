@@ -52,7 +52,7 @@ def cnn() -> Iterator[Comparison]:
         measure(torch_epoch),
         measure(lambda: train(jax.random.key(0), model, images, concepts, labels, **settings)),
     )
-    yield Comparison("An epoch of the small CNN, 3,775 images", "PyTorch", peer.best, own.best, own.first, 1)
+    yield Comparison("An epoch of the small CNN, 3,775 images", "PyTorch", peer.best, own.best, own.first)
 
 
 def torch_resnet(
@@ -91,5 +91,5 @@ def resnet() -> Iterator[Comparison]:
     )
     np.testing.assert_allclose(own.result, peer.result, atol=1e-3)
     yield Comparison(
-        "ResNet-18, 32 images of 224 px", "PyTorch, channels last", peer.best, own.best, own.first, 1
+        "ResNet-18, 32 images of 224 px", "PyTorch, channels last", peer.best, own.best, own.first
     )

@@ -30,7 +30,7 @@ def layer(
 
 
 def compare_change(
-    work: str, ours: Callable[[Array], Array], theirs: baseline.Scores, concepts: int, target: float
+    work: str, ours: Callable[[Array], Array], theirs: baseline.Scores, concepts: int
 ) -> Comparison:
     logits = normal(4, ROWS, concepts)
     tensor, array = torch.tensor(logits), jnp.asarray(logits)
@@ -45,24 +45,24 @@ def compare_change(
         measure(lambda: ours(array), budget=5),
     )
     np.testing.assert_allclose(own.result, peer.result, rtol=1e-3, atol=1e-3)
-    return Comparison(work, f"PyTorch, batch {batch}", peer.best, own.best, own.first, target)
+    return Comparison(work, f"PyTorch, batch {batch}", peer.best, own.best, own.first)
 
 
 def compare_ectp(
-    work: str, head: cb.core.heads.BaseHead, network: baseline.Scores, concepts: int, target: float
+    work: str, head: cb.core.heads.BaseHead, network: baseline.Scores, concepts: int
 ) -> Comparison:
     head = jax.device_put(head)
     return compare_change(
-        work, lambda logits: cb.ectp(head, logits), baseline.make_head(network, head.inputs), concepts, target
+        work, lambda logits: cb.ectp(head, logits), baseline.make_head(network, head.inputs), concepts
     )
 
 
 def ectp() -> Iterator[Comparison]:
-    for inputs, target in (("logits", 8), ("hard", 100)):
+    for inputs in ("logits", "hard"):
         for concepts in (112, 312):
             weights, work = layer(concepts, 200), f"ECTP, linear on {inputs}, {concepts} × 200"
             yield compare_ectp(
-                work, cb.LinearHead(*weights, inputs=inputs), baseline.linear(*weights), concepts, target
+                work, cb.LinearHead(*weights, inputs=inputs), baseline.linear(*weights), concepts
             )
     weights = layer(116, 1)
     yield compare_ectp(
@@ -70,27 +70,25 @@ def ectp() -> Iterator[Comparison]:
         cb.LinearHead(*weights, inputs="logits"),
         baseline.linear(*weights),
         116,
-        25,
     )
 
     hidden, output = layer(112, 256), layer(256, 200)
     first, second = baseline.linear(*hidden), baseline.linear(*output)
     heads = {
-        "MLP head, 112 × 256 × 200": (cb.MLPHead(*hidden, *output, inputs="probs"), 2),
+        "MLP head, 112 × 256 × 200": cb.MLPHead(*hidden, *output, inputs="probs"),
         "the same as any callable": (
-            cb.Head(lambda x: jax.nn.relu(x @ hidden[0] + hidden[1]) @ output[0] + output[1], inputs="probs"),
-            1,
+            cb.Head(lambda x: jax.nn.relu(x @ hidden[0] + hidden[1]) @ output[0] + output[1], inputs="probs")
         ),
     }
-    for name, (head, target) in heads.items():
-        yield compare_ectp(f"ECTP, {name}", head, lambda values: second(first(values).relu()), 112, target)
+    for name, (head) in heads.items():
+        yield compare_ectp(f"ECTP, {name}", head, lambda values: second(first(values).relu()), 112)
 
 
 def ecsa() -> Iterator[Comparison]:
     logits, means, variances = normal(1, 20), normal(2, 20, 32), 16 * np.exp(normal(0.3, 20, 32))
     mixture = cb.Mixture(jnp.log(jax.nn.softmax(logits) + 1e-4), jnp.asarray(means), jnp.asarray(variances))
     theirs = baseline.Mixture(*map(torch.tensor, (logits, means, variances)))
-    yield compare_change("ECSA, 32 concepts, 20 slices", lambda rows: cb.ecsa(mixture, rows), theirs, 32, 80)
+    yield compare_change("ECSA, 32 concepts, 20 slices", lambda rows: cb.ecsa(mixture, rows), theirs, 32)
 
 
 def em() -> Iterator[Comparison]:
@@ -111,5 +109,5 @@ def em() -> Iterator[Comparison]:
     own = measure(lambda: cb.em(start, array, steps=20))
     np.testing.assert_allclose(own.result.means, theirs.means_, atol=1e-2)
     yield Comparison(
-        "EM, 20 iterations, 100,000 × 32, 32 components", "scikit-learn", peer.best, own.best, own.first, 5
+        "EM, 20 iterations, 100,000 × 32, 32 components", "scikit-learn", peer.best, own.best, own.first
     )

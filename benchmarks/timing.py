@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 
+Cells = tuple[str, ...]
+HEADER = "Work", "Peer", "Peer, s", "Ours, s", "First call, s", "Ratio"
+
 
 class Timing(NamedTuple):
     """Seconds for the first call, which compiles, and for the fastest of the later ones."""
@@ -32,27 +35,9 @@ class Comparison(NamedTuple):
     peer: str
     peer_seconds: float
     seconds: float
-    first_call: float | None
-    target: float | None
+    first_call: float | None = None
 
-    def row(self) -> str:
-        ratio = self.peer_seconds / self.seconds
-        verdict = (
-            ""
-            if self.target is None
-            else f"{self.target:g}×, {'met' if ratio >= self.target else '**missed**'}"
-        )
+    def cells(self) -> Cells:
         first = "" if self.first_call is None else f"{self.first_call:.2f}"
-        cells = (
-            self.work,
-            self.peer,
-            f"{self.peer_seconds:.3g}",
-            f"{self.seconds:.3g}",
-            first,
-            f"{ratio:.1f}×",
-            verdict,
-        )
-        return f"| {' | '.join(cells)} |"
-
-
-HEADER = "| Work | Peer | Peer, s | Ours, s | First call, s | Ratio | Target |\n|---|---|--:|--:|--:|--:|---|"
+        times = f"{self.peer_seconds:.3g}", f"{self.seconds:.3g}", first
+        return self.work, self.peer, *times, f"{self.peer_seconds / self.seconds:.1f}×"

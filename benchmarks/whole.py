@@ -1,10 +1,9 @@
 """Whole discovery on real cases: as a compiled function, and as a process."""
 
-import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -13,6 +12,7 @@ import numpy as np
 
 import cbslice_jax as cb
 from benchmarks import baseline
+from benchmarks.startup import command_seconds, python
 from benchmarks.timing import Comparison, Timing, measure
 
 PEER = "published procedure"
@@ -27,11 +27,11 @@ def discovery(cases: Sequence[Path]) -> Iterator[Comparison]:
         arguments = head, case["concept_logits"], case["concepts"], case["labels"]
         on_device = jax.device_put(arguments)
         works = {
-            "default": lambda on_device=on_device: cb.discover(key, *on_device),
-            "paper": lambda on_device=on_device: cb.discover(key, *on_device, config=cb.Config.paper()),
-            "audit": lambda arguments=arguments: cb.audit(key, *arguments),
+            "default": partial(jax.jit(cb.discover), key, *on_device),
+            "paper": partial(jax.jit(cb.discover), key, *on_device, config=cb.Config.paper()),
+            "audit": partial(cb.audit, key, *arguments),
         }
-        timings["peer"].append(measure(lambda case=case: baseline.discover(case), repeats=0))
+        timings["peer"].append(measure(partial(baseline.discover, case), repeats=0))
         for name, work in works.items():
             timings[name].append(measure(work, budget=1))
 
@@ -48,15 +48,11 @@ def discovery(cases: Sequence[Path]) -> Iterator[Comparison]:
 
     peer = [timing.best for timing in timings.pop("peer")]
     print(f"The baseline takes {sum(peer) / errors:.3f} s an error.", file=sys.stderr)
-    rows = {
-        "default": ("`discover`", 100),
-        "paper": ("`discover`, `Config.paper()`", 30),
-        "audit": ("`audit`", None),
-    }
-    for name, (work, target) in rows.items():
+    names = {"default": "`discover`", "paper": "`discover`, `Config.paper()`", "audit": "`audit`"}
+    for name, work in names.items():
         first, best = (geometric_mean(timing[field] for timing in timings[name]) for field in (0, 1))
         yield Comparison(
-            f"{work}, geometric mean of {len(cases)} cases", PEER, geometric_mean(peer), best, first, target
+            f"{work}, geometric mean of {len(cases)} cases", PEER, geometric_mean(peer), best, first
         )
 
 
@@ -65,24 +61,11 @@ def command(cases: Sequence[Path]) -> Iterator[Comparison]:
         with np.load(path) as case:
             return int((case["labels"] != case["predictions"]).sum())
 
-    def run(*arguments: object, cache: str = "") -> None:
-        environment = os.environ | {"XDG_CACHE_HOME": cache}
-        subprocess.run(
-            [sys.executable, "-m", *map(str, arguments)], check=True, capture_output=True, env=environment
-        )
-
-    smallest = min(cases, key=lambda path: path.stat().st_size)
-    for path in dict.fromkeys([smallest, min(cases, key=count_errors), max(cases, key=count_errors)]):
+    for path in dict.fromkeys([min(cases, key=count_errors), max(cases, key=count_errors)]):
         with tempfile.TemporaryDirectory() as scratch:
-            ours = "cbslice_jax.cli", "discover", path, "--out", f"{scratch}/out"
-            theirs = "benchmarks.baseline", path, f"{scratch}/out.csv"
-            peer = measure(lambda theirs=theirs: run(*theirs), repeats=1).best
-            cold = measure(
-                lambda ours=ours, scratch=scratch: run(*ours, cache=tempfile.mkdtemp(dir=scratch)), repeats=1
-            ).best
-            warm = measure(lambda ours=ours, scratch=scratch: run(*ours, cache=scratch), repeats=2).best
-        work = f"`cbslice discover`, `{path.stem}`"
-        yield Comparison(
-            f"{work}, empty cache", f"{PEER}, as a process", peer, cold, None, 2 if path == smallest else None
-        )
-        yield Comparison(f"{work}, warm cache", f"{PEER}, as a process", peer, warm, None, None)
+            peer = measure(
+                partial(python, "-m", "benchmarks.baseline", path, f"{scratch}/out.csv"), repeats=0
+            )
+        for cache, seconds in zip(("empty", "warm"), command_seconds("discover", path), strict=True):
+            work = f"`cbslice discover`, `{path.stem}`, {cache} cache"
+            yield Comparison(work, "the same, as a process", peer.best, seconds)

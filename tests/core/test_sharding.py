@@ -25,7 +25,9 @@ COLLECTIVE = re.compile(
 
 
 def mesh_of(*shape, kind=AxisType.Auto):
-    return jax.make_mesh(shape, ("hosts", "rows")[-len(shape) :], axis_types=(kind,) * len(shape))
+    return jax.make_mesh(
+        shape, ("hosts", "rows")[-len(shape) :], axis_types=(kind,) * len(shape), devices=jax.devices("cpu")
+    )
 
 
 def exchanged(compiled):

@@ -26,7 +26,9 @@ BY_HAND = {
 @pytest.mark.parametrize("config", BY_HAND, ids=["default", "paper"])
 def test_a_recipe_by_hand_gives_the_same_slices_sharded_too(config):
     assert config.recipe() == BY_HAND[config]
-    rows, mask = cb.shard_rows(jax.make_mesh((8,), ("rows",)), planted(rows=512)[:3])
+    rows, mask = cb.shard_rows(
+        jax.make_mesh((8,), ("rows",), devices=jax.devices("cpu")), planted(rows=512)[:3]
+    )
     sharded = jax.jit(cb.discover)(KEY, HEAD, *rows, mask=mask, config=BY_HAND[config])
     single = cb.discover(KEY, HEAD, *planted(rows=512)[:3], config=config)
     np.testing.assert_array_equal(sharded.assignment, single.assignment)
@@ -51,7 +53,9 @@ OWN = cb.Config().recipe()._replace(select=first_two, form=by_sign, rank=lambda 
 
 def test_own_steps_know_nothing_of_masks_or_devices():
     logits, concepts, labels = (each[:1001] for each in ROWS)
-    rows, mask = cb.shard_rows(jax.make_mesh((8,), ("rows",)), (logits, concepts, labels))
+    rows, mask = cb.shard_rows(
+        jax.make_mesh((8,), ("rows",), devices=jax.devices("cpu")), (logits, concepts, labels)
+    )
     slices = jax.device_get(jax.jit(cb.discover)(KEY, HEAD, *rows, mask=mask, config=OWN))
     errors = logits[slices.predictions[:1001] != labels, :2]
     centres = np.stack([errors[errors[:, 0] > 0].mean(0), errors[errors[:, 0] <= 0].mean(0)])

@@ -1,0 +1,47 @@
+"""The search for failing rules over metadata, beside two subgroup discovery libraries."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.timing import Comparison, measure
+from cbslice_jax.auditing.metadata import check_metadata, choose_tests, run_tests
+from cbslice_jax.auditing.rules import frequent_rules
+
+
+def clinic(rows: int) -> pd.DataFrame:
+    """22 columns, of which 20 are idle. Rows at site F above the age of 70 fail eight times as often."""
+    rng = np.random.default_rng(0)
+    idle = {f"x{n}": rng.normal(size=rows) if n % 2 else rng.choice(list("abcde"), rows) for n in range(20)}
+    table = pd.DataFrame({"site": rng.choice(list("ABCDEF"), rows), "age": rng.integers(20, 91, rows)} | idle)
+    return table.assign(error=rng.random(rows) < np.where((table.site == "F") & (table.age > 70), 0.4, 0.05))
+
+
+def search(table: pd.DataFrame) -> set[str]:
+    """From the DataFrame to rules, as `audit` does it. Returns the first one's conditions."""
+    rows = len(table)
+    columns = check_metadata(table.drop(columns="error"), table, rows)
+    tests = choose_tests(columns)
+    facts = np.hstack([np.full((rows, 1), -1, np.int8), run_tests(tests, columns, rows)])
+    first = frequent_rules(facts, np.zeros(rows, np.int32), table["error"].to_numpy(), 1, 2)[0]
+    return {tests[fact - 1]["holds" if holds else "fails"] for fact, holds in first.terms}
+
+
+def rules(python: Path) -> Iterator[Comparison]:
+    for rows in (10_000, 100_000):
+        table = clinic(rows)
+        with tempfile.TemporaryDirectory() as scratch:
+            table.to_csv(path := Path(scratch, "table.csv"), index=False)
+            command = [python, Path(__file__).with_name("subgroup_peers.py"), path]
+            peers = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        own = measure(partial(search, table))
+        print("The first rules:", own.result, peers, file=sys.stderr)
+        for peer, (seconds, _) in peers.items():
+            yield Comparison(f"Rule search, {rows:,} rows × 22 columns", peer, seconds, own.best, own.first)

@@ -1,0 +1,49 @@
+"""Waits in a new process, in units of the time that JAX takes to start."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from benchmarks.timing import Cells, measure
+
+HEADER = "Wait", "Seconds", "In starts of JAX"
+IN_PYTHON = """
+import sys, time, jax, numpy as np, cbslice_jax as cb
+case = dict(np.load(sys.argv[1]))
+head = cb.LinearHead(case["head_weight"], case["head_bias"], inputs=str(case["head_inputs"]))
+key, function = jax.random.key(0), getattr(cb, sys.argv[2])
+for rows in (slice(None), slice(-7)):
+    arrays = [case[name][rows] for name in ("concept_logits", "concepts", "labels")]
+    start = time.perf_counter()
+    jax.block_until_ready(function(key, head, *arrays))
+    print(time.perf_counter() - start)
+"""
+
+
+def python(*arguments: object, cache: str = "") -> str:
+    command, environment = [sys.executable, *map(str, arguments)], os.environ | {"XDG_CACHE_HOME": cache}
+    return subprocess.run(command, check=True, capture_output=True, text=True, env=environment).stdout
+
+
+def command_seconds(*arguments: object, repeats: int = 1) -> tuple[float, float]:
+    """`cbslice` with an empty cache, and then again."""
+    with tempfile.TemporaryDirectory() as scratch:
+        line = "-m", "cbslice_jax.cli", *arguments, "--out", f"{scratch}/out"
+        return measure(lambda: python(*line, cache=scratch), repeats=repeats, budget=10)[:2]
+
+
+def startup(cases: Sequence[Path]) -> Iterator[Cells]:
+    path = cases[0]
+    unit = measure(lambda: python("-c", "import jax; jax.numpy.zeros(1) + 1"), repeats=3, budget=10).best
+    waits = {"Starting JAX": unit}
+    waits["`cbslice discover`, empty cache"], waits["The same again"] = command_seconds(
+        "discover", path, repeats=3
+    )
+    for name in ("discover", "audit"):
+        first, fewer = map(float, python("-c", IN_PYTHON, path, name).split())
+        waits |= {f"The first `cb.{name}`": first, f"`cb.{name}` with 7 rows fewer": fewer}
+    for wait, seconds in waits.items():
+        yield wait, f"{seconds:.2f}", f"{seconds / unit:.2f}"
