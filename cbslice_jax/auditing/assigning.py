@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from cbslice_jax.auditing import values
 from cbslice_jax.auditing.classes import Classes, class_indices, read_column
 from cbslice_jax.auditing.dataset import check_concepts
-from cbslice_jax.auditing.forward import predict
+from cbslice_jax.auditing.forward import predict, take_rows
 from cbslice_jax.auditing.measures import measure
 from cbslice_jax.auditing.metadata import Columns, Test, check_metadata, run_tests
 from cbslice_jax.auditing.padded import assign_padded
@@ -94,8 +94,9 @@ def assign_rows(
     columns |= measure(check_sources(None, texts, images, sources[2], rows)) if model.tests else {}
     columns |= check_metadata(metadata, concept_logits, rows)
     table = run_tests(model.tests, columns, rows) if model.tests and columns else None
-    assignment, confidence = assign_padded(
-        model.slicer, logits, classes["predictions"], concepts, classes["labels"], table
-    )
-    assignment[is_new_class], confidence[is_new_class] = -1, 0
+    is_correct = (classes["labels"] >= 0) & (classes["labels"] == classes["predictions"])
+    assignment, confidence = np.full(rows, -1, np.int32), np.zeros(rows, np.float32)
+    if (is_open := ~is_correct & ~is_new_class).any():
+        known = logits, classes["predictions"], concepts, classes["labels"], table
+        assignment[is_open], confidence[is_open] = assign_padded(model.slicer, *take_rows(known, is_open))
     return Assignment(assignment, confidence)

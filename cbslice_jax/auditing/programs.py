@@ -40,9 +40,11 @@ def program(function: Callable[..., Any], optimised: bool, **static: Any) -> Cal
             return _load(path)(*arguments, **keywords)
         except (OSError, EOFError, zlib.error):
             compiled = jitted.lower(*arguments, **keywords, **static).compile()  # type: ignore[attr-defined]
-        with contextlib.suppress(OSError):
+        # Not every program can be stored, such as one that has already run.
+        with contextlib.suppress(OSError, RuntimeError, ValueError):
+            stored = gzip.compress(pickle.dumps(serialize(compiled)), 1)
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-                file.write(gzip.compress(pickle.dumps(serialize(compiled)), 1))
+                file.write(stored)
             Path(file.name).replace(path)
         return compiled(*arguments, **keywords)
 
