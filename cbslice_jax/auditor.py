@@ -19,7 +19,7 @@ from cbslice_jax.auditing.dataset import (
     check_training_concepts,
 )
 from cbslice_jax.auditing.findings import Findings, gather_findings
-from cbslice_jax.auditing.judging import judge
+from cbslice_jax.auditing.judging import Judgement, judge, misses_a_test
 from cbslice_jax.auditing.measures import measure
 from cbslice_jax.auditing.metadata import check_metadata, choose_tests, run_tests
 from cbslice_jax.auditing.outcome import Known, Outcome
@@ -126,15 +126,9 @@ def audit_data(*arguments: Any, **keywords: Any) -> tuple[Report, Dataset]:
     numbers, slice_of = _check_assignment(given["assignment"], data)
 
     announce(f"Finding slices among {data.is_error.sum():,} errors")
-    config = given["config"]
-    if config == Config() and data.is_error.sum() > MANY_ERRORS:
-        config = _roomier(config)
-    slices, config = _discover(given["key"], data, config, given["optimizer"], slice_of)
+    slices, judgements, config = _find(data, given, slice_of)
 
-    announce("Testing causes and rules")
-    recipe = as_recipe(config)
-    is_automatic = slice_of is None and isinstance(recipe.form, FormFromBehaviour) and not recipe.form.fewest
-    judgements = judge(data, slices, drop_scattered=is_automatic, confirmed_first=recipe.rank is rank_by_gain)
+    announce("Testing causes")
     findings: Findings = gather_findings(data, slices, judgements, given["training_concepts"]) | {
         "settings": _settings(config)
     }
@@ -184,14 +178,13 @@ def _check(arguments: dict[str, Any]) -> tuple[Dataset, Sources, dict[str, Any]]
     check_index_is_meant(data, arguments["labels"], given["labels"])
     rows, width = data.logits.shape
     sources = check_sources(given["ids"], given["texts"], given["images"], Path(given["image_folder"]), rows)
-    columns = measure(sources) | check_metadata(given["metadata"], given["concept_logits"], rows)
+    own = check_metadata(given["metadata"], given["concept_logits"], rows)
+    columns = own | {name: column for name, column in measure(sources).items() if name not in own}
     if tests := choose_tests(columns):
         data = data._replace(tests=tests, facts=np.hstack([data.facts, run_tests(tests, columns, rows)]))
-    return (
-        data,
-        sources,
-        given | {"training_concepts": check_training_concepts(given["training_concepts"], width)},
-    )
+    training_concepts = check_training_concepts(given["training_concepts"], width)
+    own_tests = sum(test["column"] in own for test in tests)
+    return data, sources, given | {"training_concepts": training_concepts, "own_tests": own_tests}
 
 
 def _check_assignment(assignment: Any, data: Dataset) -> tuple[np.ndarray, Int[np.ndarray, " n"] | None]:
@@ -205,6 +198,27 @@ def _check_assignment(assignment: Any, data: Dataset) -> tuple[np.ndarray, Int[n
     if len(numbers := np.unique(column[is_member])) > MAX_SLICES:
         raise ValueError(f"assignment has {len(numbers):,} slices, and the limit is {MAX_SLICES:,}.")
     return numbers, np.where(is_member, np.searchsorted(numbers, column), -1).astype(np.int32)
+
+
+def _find(
+    data: Dataset, given: dict[str, Any], slice_of: Int[np.ndarray, " n"] | None
+) -> tuple[Slices, list[Judgement], Config | Recipe]:
+    """The slices, what each of them is, and the settings used."""
+    config, recipe = given["config"], as_recipe(given["config"])
+    if config == Config() and data.is_error.sum() > MANY_ERRORS:
+        config = _roomier(config)
+    is_automatic = slice_of is None and isinstance(recipe.form, FormFromBehaviour) and not recipe.form.fewest
+    # Rules on measures of images tend to cut one cause into pieces, so they come in only where needed.
+    for tests in dict.fromkeys([given["own_tests"] if is_automatic else len(data.tests), len(data.tests)]):
+        facts = data.logits.shape[1] + tests
+        searched = data._replace(tests=data.tests[:tests], facts=data.facts[:, :facts])
+        slices, config = _discover(given["key"], searched, config, given["optimizer"], slice_of)
+        judgements = judge(
+            data, slices, drop_scattered=is_automatic, confirmed_first=recipe.rank is rank_by_gain
+        )
+        if tests == len(data.tests) or not misses_a_test(data, judgements, facts):
+            break
+    return slices, judgements, config
 
 
 def _discover(

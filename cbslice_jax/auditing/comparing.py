@@ -180,6 +180,7 @@ def compare_outcomes(
                     "kind",
                     "confusions",
                     "misreadings",
+                    "keywords",
                     "metadata",
                     "size",
                     "num_labels",

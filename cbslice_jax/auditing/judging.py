@@ -9,12 +9,14 @@ from jaxtyping import Int
 
 from cbslice_jax.auditing.confirmation import SIGNIFICANCE, Confirmation, confirm
 from cbslice_jax.auditing.dataset import Dataset
+from cbslice_jax.auditing.forward import spread
 from cbslice_jax.auditing.patterns import Residuals, pattern_test
 from cbslice_jax.auditing.rules import Rule
 from cbslice_jax.core.slices import Slices
 
 MIN_COVERAGE = 0.5
 MIN_SHARE_OF_RULE = 1 / 3
+MIN_UNCONFIRMED = 5
 
 
 class Judgement(NamedTuple):
@@ -37,12 +39,13 @@ def judge(data: Dataset, slices: Slices, *, drop_scattered: bool, confirmed_firs
     assignment, selection = np.asarray(slices.assignment), slices.selection
     residuals = functools.cache(lambda: Residuals.of(data, np.asarray(selection.concepts[selection.active])))
 
-    def by_rule(index: int, set_aside: np.ndarray | None = None) -> Judgement:
-        rule = Rule.at(slices.rules, index)
+    def by_rule(index: int, rule: Rule, set_aside: np.ndarray | None = None) -> Judgement:
         counts = confirm(rule, data.facts, data.labels, data.is_error, data.subjects, data.sizes, set_aside)
         return Judgement(index, errors[assignment[errors] == index], counts.p_value, rule, counts)
 
-    candidates = [by_rule(index) for index in np.flatnonzero(slices.active).tolist()]
+    candidates = [
+        by_rule(index, Rule.at(slices.rules, index)) for index in np.flatnonzero(slices.active).tolist()
+    ]
     descriptive = [_describes(found, assignment, data) for found in candidates]
     # A large failure raises the rate that others must beat, so they get a second test without its rows.
     # That needs a first confirmation, so a model without any failure is no likelier to get one.
@@ -51,14 +54,41 @@ def judge(data: Dataset, slices: Slices, *, drop_scattered: bool, confirmed_firs
     for found, describes in zip(candidates, descriptive, strict=True):
         index, members = found[:2]
         if describes and explained and not found.confirmed:
-            found = by_rule(index, functools.reduce(np.logical_or, explained))
+            found = by_rule(index, Rule.at(slices.rules, index), functools.reduce(np.logical_or, explained))
+        if data.tests and not (describes and found.confirmed):
+            by_test = by_rule(index, _closest_test(data, members))
+            if by_test.confirmed and _describes(by_test, assignment, data):
+                found, describes = by_test, True
         has_sign = False
         if not (describes and found.confirmed):
             p_value, has_sign = pattern_test(residuals(), members, data)
             found = found if describes and found.p_value <= p_value else Judgement(index, members, p_value)
-        if found.p_value < 1 or has_sign or not drop_scattered:
+        is_worth_showing = (found.p_value < 1 or has_sign) and len(members) >= MIN_UNCONFIRMED
+        if found.confirmed or is_worth_showing or not drop_scattered:
             judgements.append(found)
     return sorted(judgements, key=lambda found: confirmed_first and not found.confirmed)
+
+
+def _closest_test(data: Dataset, members: Int[np.ndarray, " m"]) -> Rule:
+    """The one metadata test that members meet most often, beyond other rows."""
+    width, rows = data.logits.shape[1], spread(np.arange(len(data.labels)), 2**15)
+    own, usual = ([(data.facts[each, width:] == side).mean(0) for side in (0, 1)] for each in (members, rows))
+    holds, test = np.unravel_index(np.subtract(own, usual).argmax(), (2, len(data.tests)))
+    return Rule(None, ((width + int(test), bool(holds)),))
+
+
+def misses_a_test(data: Dataset, judgements: list[Judgement], first: int) -> bool:
+    """Whether a test from the `first` fact on clearly fails, beyond what confirmed slices account for."""
+    is_open = np.ones(len(data.labels), bool)
+    for found in judgements:
+        is_open[found.members] = not found.confirmed
+    facts, is_error = data.facts[is_open, first:], data.is_error[is_open]
+    rows, errors = (np.stack([(each == 0).sum(0), (each == 1).sum(0)]) for each in (facts, facts[is_error]))
+    excess = (errors - rows * is_error.mean()) / np.sqrt(rows * (1 - rows / len(facts)) + 1)
+    holds, fact = np.unravel_index(excess.argmax(), excess.shape)
+    rule = Rule(None, ((first + int(fact), bool(holds)),))
+    known = data.facts, data.labels, data.is_error, data.subjects
+    return confirm(rule, *(each[is_open] for each in known), data.sizes).p_value <= SIGNIFICANCE
 
 
 def _describes(found: Judgement, assignment: Int[np.ndarray, " n"], data: Dataset) -> bool:

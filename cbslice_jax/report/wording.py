@@ -81,15 +81,16 @@ def title(found: Findings) -> str:
     if found["rule"]:
         return found["rule"]
     main, size = found["confusions"][0], found["size"]
+    marks = [f"with {each['text']}" for each in found["metadata"]]
     if misread := _shared_misreading(found):
-        shared = misread
-    elif 2 * main["size"] > size:
+        return ", ".join([misread, *marks[:1]])
+    if 2 * main["size"] > size:
         shared = f"{'mostly ' * (main['size'] < 0.9 * size)}{main['label']} predicted as {main['prediction']}"
-    elif found["num_labels"] == 1:
-        shared = f"a pattern in {found['label']}"
     else:
-        shared = f"a pattern across {found['num_labels']} classes, led by {found['label']}"
-    return shared + "".join(f", with {each['text']}" for each in found["metadata"][:1])
+        classes = found["num_labels"]
+        shared = f"a pattern in {found['label']}" if classes == 1 else f"a pattern across {classes} classes"
+    marks += [f"where {k['concept']} scores {'high' if k['predicted'] else 'low'}" for k in found["keywords"]]
+    return ", ".join([shared, *marks[:1]])
 
 
 def _shared_misreading(found: Findings) -> str | None:

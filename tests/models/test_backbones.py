@@ -13,6 +13,7 @@ def cnn():
     return SmallCNN((28, 56, 3), rngs=nnx.Rngs(0))
 
 
+@jax.default_matmul_precision("highest")
 def test_small_cnn_matches_ordinary_convolutions_over_the_whole_image(cnn):
     maps = IMAGES.astype(np.float32) / 255
     for layer in (cnn.conv1.linear, cnn.conv2.linear):

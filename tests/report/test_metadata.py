@@ -85,3 +85,14 @@ def test_dates_are_ordered_however_they_come():
 def test_limits_and_mistakes_are_named(metadata, message):
     with pytest.raises(ValueError, match=message):
         audit(signs(), metadata=metadata)
+
+
+def test_a_measure_names_a_failure_that_leaves_no_trace_in_the_logits():
+    data, is_dark = signs(), np.arange(ROWS) % 20 == 0
+    data["concept_logits"][is_dark] = signs(1)["concept_logits"][is_dark]
+    images = (
+        np.random.default_rng(0).integers(256, size=(ROWS, 8, 8)) * np.where(is_dark, 0.2, 1)[:, None, None]
+    )
+    score, found = f1(audit(data, images=np.uint8(images)), data, is_dark)
+    assert score > 0.8 and found["confirmed"]
+    assert {"brightness", "contrast"} & {each["column"] for each in found["metadata"]}
