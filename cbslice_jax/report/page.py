@@ -92,7 +92,8 @@ def render_page(contents: Contents) -> str:
         | _members(contents, errors, ranks == found["rank"], min(len(slices), LISTED_SLICES))
         for found, examples in zip(slices[:LISTED_SLICES], exhibits["examples"], strict=False)
     ]
-    confirmed, slices_of_class = [found for found in listed if found["confirmed"]], dict[str, list[Any]]()
+    confirmed = sorted((found for found in listed if found["confirmed"]), key=lambda found: -found["size"])
+    slices_of_class: dict[str, list[Any]] = {}
     pairs, counts = np.unique(labels * np.int64(len(slices) + 1) + ranks + 1, return_counts=True)
     for place in np.argsort(-counts, kind="stable"):
         label, rank = divmod(int(pairs[place]), len(slices) + 1)
