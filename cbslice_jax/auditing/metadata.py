@@ -20,7 +20,11 @@ QUANTILES = (0.02, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98)
 # "NA", "none" and "unknown" are common names of real categories, and count as missing only among numbers.
 MISSING_CATEGORIES = UNKNOWN_WORDS - {"na", "none", "unknown"} | {"nat"}
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+−]?inf")
-DATE = re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:.*)?")
+DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d([t ]\d\d:.*)?")
+THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}([,.'\s]\d{3})+([.,]\d+)?")
+LOCAL_DATE = re.compile(
+    r"(\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d{4}|\d\d?/\d\d?/\d\d|[a-z]{3,9} \d\d?, \d{4})( \d.*)?"
+)
 RELATIONS = {"is": ("is", "is not"), "above": ("above", "at most"), "after": ("after", "up to")}
 SET_APART = 3
 
@@ -41,7 +45,7 @@ class Column(NamedTuple):
             if not pattern.fullmatch(word):
                 return np.nan
             if pattern is DATE:
-                return float(np.datetime64(word[:10]).astype(int))
+                return float(np.datetime64(word[:10].replace("/", "-")).astype(int))
             return float(word.replace(",", ".").replace("−", "-"))
 
         return np.array([read(fold(value or "")) for value in self.values])
@@ -76,8 +80,25 @@ def check_metadata(metadata: Any, concept_logits: Any, rows: int) -> Columns:
             words = np.array(["" if item is None else str(item) for item in array], np.dtypes.StringDType())
             distinct, positions = np.unique(words, return_inverse=True)
             values = [None if fold(word) in MISSING_CATEGORIES else tidy(word) for word in distinct.tolist()]
+            _check_spelling(argument, [fold(value) for value in values if value is not None])
             columns[name] = Column(values, positions)
     return columns
+
+
+def _check_spelling(argument: str, words: list[str]) -> None:
+    """Refuses dates and numbers that would be misread, or pass for categories."""
+    words = [word for word in words if word not in UNKNOWN_WORDS]
+    if words and all(map(LOCAL_DATE.fullmatch, words)):
+        raise ValueError(f"{argument} has dates such as {words[0]!r:.40}: write them as 2024-12-31.")
+    grouped, plain = (
+        [word for word in words if bool(THOUSANDS.fullmatch(word)) is kind] for kind in (True, False)
+    )
+    has_decimal_comma = any("," in word for word in plain)
+    unclear = [word for word in grouped if not NUMBER.fullmatch(word) or ("," in word) != has_decimal_comma]
+    if unclear and all(map(NUMBER.fullmatch, plain)):
+        raise ValueError(
+            f"{argument} has numbers such as {unclear[0]!r:.40}: write them without thousands separators."
+        )
 
 
 def _test(column: str, relation: str, value: Any) -> Test:

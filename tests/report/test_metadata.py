@@ -96,3 +96,26 @@ def test_a_measure_names_a_failure_that_leaves_no_trace_in_the_logits():
     score, found = f1(audit(data, images=np.uint8(images)), data, is_dark)
     assert score > 0.8 and found["confirmed"]
     assert {"brightness", "contrast"} & {each["column"] for each in found["metadata"]}
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["1,200", "950"], "thousands"),
+        (["1.200,5", "950,25"], "thousands"),
+        (["1 200.5", "950"], "thousands"),
+        (["10/01/2024", "11/02/2024"], "2024-12-31"),
+        (["10 Jan 2024", "1 Feb 2024"], "2024-12-31"),
+    ],
+)
+def test_ambiguous_numbers_and_dates_are_refused(words, cause):
+    with pytest.raises(ValueError, match=cause):
+        check_metadata({"x": words}, None, 2)
+
+
+@pytest.mark.parametrize("words", [["1,200", "0,5"], ["1.200", "0.5"], ["2024/02/01", "2024/01/31"]])
+def test_clear_numbers_and_dates_are_ordered(words):
+    columns = check_metadata({"x": words * 5}, None, 10)
+    tests = choose_tests(columns)
+    assert [1, 0] * 5 in run_tests(tests, columns, 10).T.tolist()
+    assert not any(isinstance(test["value"], str) and test["relation"] == "is" for test in tests)
