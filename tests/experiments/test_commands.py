@@ -1,5 +1,8 @@
 """The commands from arguments to tables, and the rules by which they score."""
 
+import re
+from pathlib import Path
+
 import jax
 import numpy as np
 import pandas as pd
@@ -144,3 +147,14 @@ def test_the_image_pipeline_finds_birds_in_the_wrong_place(cub_folder, folders, 
         in (tmp_path / "results" / f"{name}.md").read_text()
     )
     assert (read_scores(tmp_path, name)[METRICS] == 1).all(axis=None)
+
+
+def test_the_tutorial_runs(cub_folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(models.ResNet18, "pretrained", CornerColour)
+    monkeypatch.setenv("CUB", str(cub_folder))
+    page, namespace = Path(__file__).parents[2] / "docs" / "tutorial.md", {}
+    monkeypatch.chdir(tmp_path)
+    for block in re.findall(r"^```py\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
+        exec(block, namespace)
+    assert capsys.readouterr().out.count("Accuracy goes from") == 2
+    assert (tmp_path / "birds-larger" / "comparison.json").exists()
