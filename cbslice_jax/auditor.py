@@ -29,6 +29,7 @@ from cbslice_jax.auditing.sources import Sources, check_sources
 from cbslice_jax.auditing.values import check_column
 from cbslice_jax.core.config import Config, Recipe, as_recipe
 from cbslice_jax.core.data import Status
+from cbslice_jax.core.explain import ExplainByRepair
 from cbslice_jax.core.form.default import FormFromBehaviour
 from cbslice_jax.core.heads import BaseHead, Inputs
 from cbslice_jax.core.rank import rank_by_gain
@@ -135,6 +136,10 @@ def audit_data(*arguments: Any, **keywords: Any) -> tuple[Report, Dataset]:
     ranks = np.full(len(data.labels), -1, np.int32)
     for found, described in zip(judgements, findings["slices"], strict=True):
         ranks[found.members] = described["rank"]
+        if isinstance(as_recipe(config).explain, ExplainByRepair):
+            # The report's test of the cause is finer than the blame that ordered the keywords.
+            first = [culprit["concept"] for culprit in described["culprits"][:1]]
+            described["keywords"].sort(key=lambda keyword, first=first: keyword["concept"] not in first)
         if slice_of is not None:
             described["given"] = int(numbers[slice_of[found.members[0]]])
 

@@ -87,8 +87,8 @@ def misses_a_test(data: Dataset, judgements: list[Judgement], first: int) -> boo
     excess = (errors - rows * is_error.mean()) / np.sqrt(rows * (1 - rows / len(facts)) + 1)
     holds, fact = np.unravel_index(excess.argmax(), excess.shape)
     rule = Rule(None, ((first + int(fact), bool(holds)),))
-    known = data.facts, data.labels, data.is_error, data.subjects
-    return confirm(rule, *(each[is_open] for each in known), data.sizes).p_value <= SIGNIFICANCE
+    known = data.facts[is_open], data.labels[is_open], is_error, data.subjects[is_open]
+    return confirm(rule, *known, data.sizes).p_value <= SIGNIFICANCE
 
 
 def _describes(found: Judgement, assignment: Int[np.ndarray, " n"], data: Dataset) -> bool:

@@ -71,7 +71,7 @@ def _environment() -> str:
 
 @functools.cache
 def _load(path: Path) -> Callable[..., Any]:
-    parts = pickle.loads(gzip.decompress(path.read_bytes()))
+    code, inputs, outputs = pickle.loads(gzip.decompress(path.read_bytes()))
     # Lowering is what sets up LAPACK for a compiled program.
     jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
-    return deserialize_and_load(*parts, execution_devices=jax.devices()[:1])
+    return deserialize_and_load(code, inputs, outputs, execution_devices=jax.devices()[:1])
