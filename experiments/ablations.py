@@ -42,7 +42,6 @@ DEFAULT = {
     "no blend": formed_with(blend_weight=0.0),
     "no learnt metric": formed_with(metric_shrinkage=1.0),
     "no joining": formed_with(likeness=10.0),
-    "strength ignored in joining": formed_with(strength_bonus=0.0),
     "rules ignored in joining": formed_with(rule_bonus=0.0),
     "no gradient steps": cb.Config(epochs=0).recipe(),
     "no auxiliary losses": cb.Config(auxiliary=()).recipe(),

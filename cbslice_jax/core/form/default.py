@@ -74,9 +74,7 @@ class FormFromBehaviour:
         that a pattern explains about as well, since a rule says more.
       likeness: two components are joined if the cosine between their mean departures exceeds this.
       noise_floor: added to each one's coherence, so that two without a direction are never alike.
-      strength_bonus: added to that cosine for each nat of log-strength, since a strong cause leaves
-        different traces in different classes.
-      rule_bonus: subtracted from it for each nat by which a rule narrows down its class.
+      rule_bonus: subtracted from that cosine for each nat by which a rule narrows down its class.
       min_size: a smaller pattern is scattered errors.
       metric_shrinkage: of the covariance within components, by which distances are measured after a round.
       learning_rate: Adam's, unless `training` has an optimiser.
@@ -103,7 +101,6 @@ class FormFromBehaviour:
     firmness: float = 2.0
     likeness: float = 0.6
     noise_floor: float = 0.03
-    strength_bonus: float = 0.2
     rule_bonus: float = 0.1
     min_size: int = 7
     metric_shrinkage: float = 0.1
@@ -121,7 +118,7 @@ class FormFromBehaviour:
         departures = reference.departure(narrowed.rows)
         view = View.of(departures, sample.shares, self.axes, self.blend_weight)
         points = jnp.where(sample.is_real[:, None], view(departures), 0)
-        directions, strength = self._directions(view, departures, sample.shares)
+        directions = self._directions(view, departures, sample.shares)
 
         numbers, errors, resistance = self._find_rules(data, sample)
         named = errors.rules.concept
@@ -135,7 +132,6 @@ class FormFromBehaviour:
             posterior, has_rule = merge(
                 posterior,
                 directions,
-                self.strength_bonus * strength,
                 errors.meets,
                 has_rule,
                 self.rule_bonus * resistance,
@@ -173,13 +169,12 @@ class FormFromBehaviour:
             behaviour, losses, sample.size, Status.DIVERGED.value * diverged | Status.FULL.value * is_full
         )
 
-    def _directions(self, view: View, departures: Departure, shares: Array) -> tuple[Array, Array]:
-        """Each error's departure as a unit vector, with and without its blend; and its log-strength."""
+    def _directions(self, view: View, departures: Departure, shares: Array) -> Float[Array, "rows _"]:
+        """Each error's departure as a unit vector, with and without its blend."""
         (signature, blend), residual = view.parts(departures), departures.residual
         size = geometric_mean(mean_square(residual), shares) * residual.shape[1] / signature.shape[1]
         both = jnp.concatenate([signature, blend, residual / jnp.sqrt(size)], 1)
-        directions = both / jnp.sqrt(both.shape[1] * mean_square(both))
-        return directions, jnp.clip(jnp.log(mean_square(signature))[:, 0], -2, 3)
+        return both / jnp.sqrt(both.shape[1] * mean_square(both))
 
     def _find_rules(
         self, data: Data, sample: Sample

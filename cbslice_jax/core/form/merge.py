@@ -33,10 +33,10 @@ class Pairs(NamedTuple):
 
 
 class _State(NamedTuple):
-    """`totals` has each component's size, its summed strength, and its errors that meet each rule."""
+    """`totals` has each component's size, and its errors that meet each rule."""
 
     pairs: Pairs
-    totals: Float[Array, "2+components components"]
+    totals: Float[Array, "1+components components"]
     has_rule: Bool[Array, " components"]
     owner: Int[Array, " components"]
 
@@ -44,7 +44,6 @@ class _State(NamedTuple):
 def merge(
     posterior: Float[Array, "rows components"],
     directions: Float[Array, "rows d"],
-    strength: Float[Array, " rows"],
     meets: Bool[Array, "rows components"],
     has_rule: Bool[Array, " components"],
     resistance: Float[Array, " components"],
@@ -55,8 +54,8 @@ def merge(
 ) -> tuple[Float[Array, "rows components"], Bool[Array, " components"]]:
     """Joins the most similar two again and again, down to `threshold` or to the `fewest` components.
 
-    The lower mean `strength` of the two adds to their similarity. A rule survives if the other's errors
-    mostly meet it; otherwise its `resistance` counts against the pair. The first component never joins.
+    A rule survives if the other's errors mostly meet it; otherwise its `resistance` counts against the pair.
+    The first component never joins.
 
     Returns:
       The new posterior, and which components still have their rule.
@@ -64,11 +63,10 @@ def merge(
     index = jnp.arange(posterior.shape[1])
 
     def best(state: _State) -> tuple[Array, Array, Array]:
-        sizes, means = state.totals[0], ratio(state.totals[1:], state.totals[0])
+        sizes, shares = state.totals[0], ratio(state.totals[1:], state.totals[0])
         is_live, held = (sizes > 2) & (index > 0), resistance * state.has_rule
-        is_inside = (means[1:] > MOSTLY) & state.has_rule[:, None]
-        scores = state.pairs.similarity(floor) + jnp.minimum(means[0, :, None], means[0])
-        scores -= jnp.where(is_inside, 0, jnp.maximum(held[:, None], held))
+        is_inside = (shares > MOSTLY) & state.has_rule[:, None]
+        scores = state.pairs.similarity(floor) - jnp.where(is_inside, 0, jnp.maximum(held[:, None], held))
         scores = jnp.where(is_live[:, None] & is_live & (index[:, None] < index), scores, -jnp.inf).ravel()
         return (
             scores.argmax(),
@@ -88,7 +86,7 @@ def merge(
         state = _State(Pairs(*(added(added(each).T) for each in pairs)), added(totals), has_rule, owner)
         return state, *best(state)
 
-    totals = jnp.column_stack([jnp.ones_like(strength), strength, meets]).T @ posterior
+    totals = jnp.column_stack([jnp.ones_like(posterior[:, 0]), meets]).T @ posterior
     start = _State(Pairs.of(posterior, directions), totals, has_rule, index)
     end = lax.while_loop(lambda carry: carry[-1], join, (start, *best(start)))[0]
     return posterior @ (end.owner[:, None] == index).astype(posterior.dtype), end.has_rule
