@@ -29,7 +29,7 @@ _FIX = """\
 3. FIX. The head is refitted on the training rows, with those of confirmed rules weighted up.
 That cannot cure the blur, which needs the encoder to be trained on blurred images.
 
-4. VERIFY, on fresh digits.
+4. VERIFY, on fresh digits, whose slices are found and numbered anew.
 """
 
 
