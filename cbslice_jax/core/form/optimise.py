@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from cbslice_jax.core.form.loss import Auxiliary, AuxiliaryHead, Losses
 from cbslice_jax.core.support.blocks import num_rows, on_cpu, take
 
+SORTED_LENGTHS = (256, 512, 1024, 2048)
 STEPS_BETWEEN_WAITS = 64
 """An accelerator waits for the host at each turn of a loop with a traced bound, so turns are long."""
 
@@ -34,7 +35,15 @@ Objective = Callable[[Parameters, Any, Bool[Array, " batch"]], Losses]
 
 def shuffle(key: PRNGKeyArray, capacity: int, count: Int[Array, ""]) -> Int[Array, " capacity"]:
     """The first `count` indices in random order, followed by the others."""
-    return jnp.argsort(jnp.where(jnp.arange(capacity) < count, jax.random.uniform(key, (capacity,)), 2))
+
+    def sort_first(length: int) -> Int[Array, " capacity"]:
+        draws = jnp.where(jnp.arange(length) < count, jax.random.uniform(key, (length,)), 2)
+        return jnp.arange(capacity, dtype=jnp.int32).at[:length].set(jnp.argsort(draws).astype(jnp.int32))
+
+    # A CPU sorts slowly, and an accelerator would wait for the choice.
+    lengths = [length for length in SORTED_LENGTHS if length < capacity and on_cpu()] + [capacity]
+    choice = (count > jnp.array(lengths[:-1], jnp.int32)).sum()
+    return lax.switch(choice, [functools.partial(sort_first, length) for length in lengths])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
