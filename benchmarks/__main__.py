@@ -57,7 +57,8 @@ def refresh(page: Path, name: str, header: timing.Cells, rows: Iterable[timing.C
         lines.append(f"| {' | '.join(cells)} |")
         print(lines[-1], flush=True)
     block = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    text = block.sub(lambda _: "\n{}\n\n".format("\n".join(lines)), page.read_text(encoding="utf-8"))
+    table = "\n{}\n\n".format("\n".join(lines))
+    text = block.sub(lambda _: table, page.read_text(encoding="utf-8"), count=1)
     page.write_text(text, encoding="utf-8")
 
 
