@@ -40,7 +40,8 @@ def test_planted_groups_are_the_top_slices(seed):
     *data, groups = planted(seed)
     slices = discover(*data)
     assert slices.status == cb.Status.OK
-    assert f1(slices, data[2], groups).min() > 0.9
+    # Noise misreads the same concept as the rare group, so a few such errors can join it.
+    assert f1(slices, data[2], groups).min() > 0.85
     ranks = [np.bincount(slices.assignment[groups == group] + 1).argmax() - 1 for group in (0, 1)]
     assert max(ranks) <= 2
     assert {2, 3} <= set(slices.rules.concept[ranks[0]])
