@@ -134,9 +134,10 @@ def audit_data(*arguments: Any, **keywords: Any) -> tuple[Report, Dataset]:
         "settings": _settings(config)
     }
     ranks = np.full(len(data.labels), -1, np.int32)
+    is_by_blame = isinstance(as_recipe(config).explain, ExplainByRepair)
     for found, described in zip(judgements, findings["slices"], strict=True):
         ranks[found.members] = described["rank"]
-        if isinstance(as_recipe(config).explain, ExplainByRepair):
+        if is_by_blame:
             # The report's test of the cause is finer than the blame that ordered the keywords.
             first = [culprit["concept"] for culprit in described["culprits"][:1]]
             described["keywords"].sort(key=lambda keyword, first=first: keyword["concept"] not in first)

@@ -12,7 +12,7 @@ from cbslice_jax.auditing.outcome import require
 from cbslice_jax.auditing.programs import program
 from cbslice_jax.auditor import audit_data
 from cbslice_jax.core.heads import BaseHead, LinearHead, MLPHead
-from cbslice_jax.core.refit import refit_head
+from cbslice_jax.core.refit import refit_head, refittable
 from cbslice_jax.core.support.padding import pad_rows, padded_size
 from cbslice_jax.io.heads import head_file
 from cbslice_jax.report.comparison import Comparison
@@ -76,10 +76,7 @@ def repair(
       weight: how many ordinary rows one in a failing slice counts for.
     """
     report, data = audit_data(key, head, concept_logits, concepts, labels, **arguments)
-    if not isinstance(data.head, LinearHead | MLPHead):
-        raise ValueError(
-            "Only a linear or MLP head can be refitted: train any other with `training_weights`."
-        )
+    old = refittable(data.head)
     weights, rows = report.training_weights(weight=weight), spread(np.arange(len(data.labels)), MOST_FITTED)
     folds = np.random.default_rng(0).permutation(data.subjects.max() + 1)[data.subjects] % FOLDS
     size = padded_size(len(rows))
@@ -87,7 +84,7 @@ def repair(
 
     def refit(left_out: int) -> LinearHead | MLPHead:
         own = np.pad((weights * (folds != left_out))[rows], (0, size - len(rows)))
-        return jax.device_get(program(refit_head, True)(data.head, *fitted, own))
+        return jax.device_get(program(refit_head, True)(old, *fitted, own))
 
     predictions = np.empty_like(data.predictions)
     for fold in range(FOLDS):

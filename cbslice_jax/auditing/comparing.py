@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from cbslice_jax.auditing.confirmation import SIGNIFICANCE, Sizes, log_correction
+from cbslice_jax.auditing.confirmation import SIGNIFICANCE, Sizes, log_comb, log_correction
 from cbslice_jax.auditing.findings import Findings
 from cbslice_jax.auditing.outcome import Known, Outcome
 from cbslice_jax.auditing.rules import Rule, Vocabulary, frequent_rules
@@ -92,17 +92,13 @@ class _Changes(NamedTuple):
         wins, count = int((net > 0).sum()), int((net != 0).sum())
         further = np.arange(wins, count, dtype=float)
         tail = np.logaddexp.reduce(np.cumsum(np.log((count - further) / (further + 1))), initial=0.0)
-        return _log_choose(count, wins) + float(tail) - count * math.log(2)
+        return log_comb(count, wins) + float(tail) - count * math.log(2)
 
     def overlap(self, first: Rows, second: Rows) -> float:
         changed = self.change != 0
         return np.count_nonzero(first & second & changed) / max(
             int(np.count_nonzero((first | second) & changed)), 1
         )
-
-
-def _log_choose(n: int, k: int) -> float:
-    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 def _verdict(log_p: dict[int, float]) -> Findings:
@@ -150,7 +146,7 @@ def compare_outcomes(
                 own = np.unique(classes[members])
                 rivals, cost = (
                     rivals & np.isin(classes, own),
-                    cost + _log_choose(sizes.classes + 1, len(own)) + math.log(sizes.classes),
+                    cost + log_comb(sizes.classes + 1, len(own)) + math.log(sizes.classes),
                 )
             log_ps.append(changes.log_p(members | rivals, way) + cost)
         return _verdict({way: min(log_ps)})

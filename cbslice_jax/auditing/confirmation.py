@@ -77,12 +77,12 @@ def log_correction(rule: Rule, sizes: Sizes) -> float:
     return math.log(2 * (terms + 1) * (terms + 2) * alike * (1 if rule.label is None else sizes.classes))
 
 
+def log_comb(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
+
 def log_hypergeometric_tail(errors: int, rows: int, all_errors: int, all_rows: int) -> float:
     """Log of the chance that `rows` rows drawn at random hold `errors` errors or more (Fisher's test)."""
-
-    def log_comb(n: int, k: int) -> float:
-        return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
-
     correct = all_rows - all_errors
     first = log_comb(all_errors, errors) + log_comb(correct, rows - errors) - log_comb(all_rows, rows)
     count = np.arange(errors, min(rows, all_errors), dtype=float)

@@ -50,11 +50,12 @@ def judge(data: Dataset, slices: Slices, *, drop_scattered: bool, confirmed_firs
     # A large failure raises the rate that others must beat, so they get a second test without its rows.
     # That needs a first confirmation, so a model without any failure is no likelier to get one.
     explained = [f.counts.matches for f in compress(candidates, descriptive) if f.counts and f.confirmed]
+    set_aside = functools.reduce(np.logical_or, explained) if explained else None
     judgements = []
     for found, describes in zip(candidates, descriptive, strict=True):
         index, members = found[:2]
         if describes and explained and not found.confirmed:
-            found = by_rule(index, Rule.at(slices.rules, index), functools.reduce(np.logical_or, explained))
+            found = by_rule(index, Rule.at(slices.rules, index), set_aside)
         if data.tests and not (describes and found.confirmed):
             by_test = by_rule(index, _closest_test(data, members))
             if by_test.confirmed and _describes(by_test, assignment, data):

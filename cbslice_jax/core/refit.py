@@ -16,6 +16,14 @@ from cbslice_jax.core.support.shapes import check_classes, check_shape
 LBFGS = optax.lbfgs(linesearch=optax.scale_by_backtracking_linesearch(20, increase_factor=10.0))
 
 
+def refittable(head: BaseHead) -> LinearHead | MLPHead:
+    if not isinstance(head, LinearHead | MLPHead):
+        raise ValueError(
+            "Only a linear or MLP head can be refitted: train any other with `training_weights`."
+        )
+    return head
+
+
 def refit_head(
     head: BaseHead,
     concept_logits: Float[ArrayLike, "rows concepts"],
@@ -41,11 +49,7 @@ def refit_head(
     >>> refit_head(head, jnp.array([[2.0], [-2.0]] * 10), jnp.array([1, 0] * 10)).weight.item() > 0
     True
     """
-    head = prepare(head, concept_logits, None)
-    if not isinstance(head, LinearHead | MLPHead):
-        raise ValueError(
-            "Only a linear or MLP head can be refitted: train any other with `training_weights`."
-        )
+    head = refittable(prepare(head, concept_logits, None))
     check_classes("labels", labels, jnp.shape(concept_logits)[0])
     check_shape("weights", weights, jnp.shape(concept_logits)[0])
     return _refit(head, concept_logits, labels, weights, stiffness, steps, optimizer)

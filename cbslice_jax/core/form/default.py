@@ -21,7 +21,7 @@ from cbslice_jax.core.form.merge import Pairs, merge
 from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.form.optimise import Parameters, Training
 from cbslice_jax.core.form.reference import Departure, Reference, whitener
-from cbslice_jax.core.rules.rules import Rules
+from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
 from cbslice_jax.core.rules.seeds import FailingRules
 from cbslice_jax.core.select import Selection
 from cbslice_jax.core.support.blocks import sums_by
@@ -59,7 +59,7 @@ class FormFromBehaviour:
       hints: where rules have only the label to go on, those over the concepts that the model sees start
         patterns. They find combinations that the head gets wrong, but prove nothing, so they are not kept.
       patterns: how many patterns to start with. Too many is harmless, since they are joined.
-      rounds, em_steps: rounds of joining, and iterations of EM before each and at the end.
+      rounds, em_steps: rounds of joining, and iterations of EM before each.
       training: the gradient steps that follow.
       max_correct: the most correct rows to learn the reference from.
       shrinkage: of their covariance. Little, since a cause shows best where correct rows vary least.
@@ -122,7 +122,7 @@ class FormFromBehaviour:
 
         numbers, errors, resistance = self._find_rules(data, sample)
         named = errors.rules.concept
-        is_hint = ((named >= 0) & (named < data.conditions.num_concepts)).any(1) & ~data.is_annotated
+        is_hint = ((named >= 0) & (named < sample.rows.logits.shape[1])).any(1) & ~data.is_annotated
         posterior, has_rule = self._start(start_key, points, errors), ~errors.rules.is_empty & ~is_hint
         is_full = has_rule.sum() >= self.rules.limit if self.rules and not self.fewest else False
 
@@ -188,7 +188,7 @@ class FormFromBehaviour:
         )
         if self.hints and rows.metadata is None:
             conditions, facts = data.seen_conditions, data.seen_facts(rows)
-        found = jnp.zeros((0, 4), jnp.int32)
+        found = jnp.zeros((0, MAX_CONDITIONS), jnp.int32)
         if self.rules:
             found = self.rules(conditions, facts, rows.labels, sample.is_real)
         spare = max(self.patterns, self.capacity - len(found))
