@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Int
 
 from cbslice_jax.auditing.programs import program
 from cbslice_jax.core.rules.rules import Rules
-from cbslice_jax.core.rules.search import Conditions, pack
+from cbslice_jax.core.rules.search import Conditions
 from cbslice_jax.core.rules.seeds import FailingRules
 from cbslice_jax.core.support.numerics import full_precision
 from cbslice_jax.core.support.padding import pad_rows, padded_size
@@ -127,6 +127,6 @@ def frequent_rules(
 def _frequent_rules(
     facts: Array, labels: Array, targets: Array, mask: Array, sizes: tuple[int, int]
 ) -> Rules:
-    conditions = Conditions.of(facts, labels, *sizes, pack(mask), pack(targets & mask), Devices())
+    conditions = Conditions.of(facts, labels, *sizes, mask, targets & mask, Devices())
     sample, size = Devices().sample((facts, labels), targets & mask, min(len(mask), SAMPLED_TARGETS))
     return conditions.rules(FailingRules()(conditions, *sample, size > np.arange(len(sample[1]))))

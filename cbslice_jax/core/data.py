@@ -14,9 +14,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 from cbslice_jax.core.change import num_classes, with_span
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.rules.rules import as_facts
-from cbslice_jax.core.rules.search import Conditions, pack
-from cbslice_jax.core.support.blocks import map_rows, positions, rows_per_block, sums_by, take
-from cbslice_jax.core.support.numerics import as_float, finite
+from cbslice_jax.core.rules.search import Conditions
+from cbslice_jax.core.support.blocks import map_rows, rows_per_block, sums_by, take
+from cbslice_jax.core.support.numerics import as_float, finite, first_largest
 from cbslice_jax.core.support.shapes import check_classes, check_logits, check_shape
 from cbslice_jax.core.support.sharding import Devices
 
@@ -144,7 +144,7 @@ class Data:
 
         def screen(row: Rows, context: PyTree) -> tuple[Int[Array, ""], Int[Array, ""]]:
             outputs = head(finite(row.logits), context)
-            prediction = outputs.argmax().astype(jnp.int32) if predict else row.predictions
+            prediction = first_largest(outputs) if predict else row.predictions
             has_nan = jnp.isnan(row.logits).any()
             faults = {
                 Status.NAN_LOGITS: has_nan,
@@ -168,7 +168,7 @@ class Data:
         head = with_span(devices, head, rows.logits, usable)
         is_annotated = devices.total((~jnp.isnan(rows.concepts).all(1) & usable).sum(dtype=jnp.int32)) > 0
         facts, width = _seen_facts(rows, head, is_annotated), rows.logits.shape[1]
-        conditions = Conditions.of(facts, rows.labels, width, classes, pack(usable), pack(is_error), devices)
+        conditions = Conditions.of(facts, rows.labels, width, classes, usable, is_error, devices)
         local = rows, context, usable & ~is_error, is_error, devices
         data = cls(head, classes, sizes, errors, is_annotated, conditions, *local)
         return data, predictions, status | Status.NO_ERRORS.value * (errors == 0)
@@ -215,7 +215,8 @@ class Data:
         Returns:
           This device's per-row results, with zeros for other rows, and the sums over all devices.
         """
-        length, errors = len(self._is_error), positions(self._is_error)
+        errors, count = self.seen_conditions.order, self._is_error.sum(dtype=jnp.int32)
+        length = len(errors)
         block = min(length, max(64, rows_per_block(cost)), max(256, length // 16))
 
         @jax.jit
@@ -227,7 +228,8 @@ class Data:
             return function(rows._replace(logits=finite(rows.logits)), context, more, is_real)
 
         def add_block(step: Int[Array, ""], state: tuple[T, U]) -> tuple[T, U]:
-            index = jnp.take(errors, step * block + jnp.arange(block), mode="fill", fill_value=length)
+            places = step * block + jnp.arange(block)
+            index = jnp.where(places < count, take(errors, places), length)
             per_row, sums = on_block(index)
             return (
                 jax.tree.map(lambda whole, part: whole.at[index].set(part, mode="drop"), state[0], per_row),
@@ -237,6 +239,6 @@ class Data:
         per_row, sums = on_block.eval_shape(errors[:block])
         chex.assert_tree_shape_prefix(per_row, (block,))
         per_row = jax.tree.map(lambda part: jnp.zeros((length, *part.shape[1:]), part.dtype), per_row)
-        blocks = (self._is_error.sum(dtype=jnp.int32) + block - 1) // block
+        blocks = (count + block - 1) // block
         per_row, sums = lax.fori_loop(0, blocks, add_block, (per_row, jax.tree.map(jnp.zeros_like, sums)))
         return per_row, self._devices.total(sums)

@@ -11,7 +11,7 @@ from cbslice_jax.core.change import expected_change
 from cbslice_jax.core.data import Data, Rows
 from cbslice_jax.core.form.reference import class_means
 from cbslice_jax.core.members import Members
-from cbslice_jax.core.rules.rules import Rules
+from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
 from cbslice_jax.core.support.numerics import full_precision, ratio
 
 
@@ -98,11 +98,11 @@ def _ecsa(members: Members, row: Rows, concepts: Int[Array, " chosen"]) -> Float
 
 def _describe(data: Data, members: Members) -> tuple[Rules, Array, Array]:
     """The rule that a slice grew from, or else the one that best picks out its members."""
-    conditions, bits, model = data.conditions, members.bits, members.slicer.behaviour
-    numbers = conditions.describe(bits)
-    if model is not None:
-        seeds = model.rule_numbers[model.component]
-        numbers = jnp.where(seeds.any(1, keepdims=True), seeds, numbers)
+    conditions, model = data.conditions, members.slicer.behaviour
+    none = jnp.zeros((len(members.size), MAX_CONDITIONS), jnp.int32)
+    numbers = conditions.describe(
+        members.bits, none if model is None else model.rule_numbers[model.component]
+    )
     failing = conditions.judge(numbers, conditions.errors)
     describes = (failing.gain > 0) & numbers.any(1) & (members.size > 0)
     return (

@@ -11,10 +11,10 @@ from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 from cbslice_jax.core.data import Data, Rows
 from cbslice_jax.core.form.behaviour import Behaviour
 from cbslice_jax.core.form.mixture import Mixture, moments
-from cbslice_jax.core.rules.search import pack
+from cbslice_jax.core.rules.search import pack_by
 from cbslice_jax.core.select import Selection
 from cbslice_jax.core.slicer import Slicer, Verdict
-from cbslice_jax.core.support.blocks import sums_by
+from cbslice_jax.core.support.blocks import sums_by, take
 from cbslice_jax.core.support.numerics import ratio
 
 T = TypeVar("T")
@@ -122,7 +122,7 @@ class Members:
     @property
     def bits(self) -> UInt32[Array, "slices words"]:
         """The members as sets for `data.conditions`."""
-        return pack(self._assignment[:, None] == jnp.arange(len(self.size)))
+        return pack_by(take(self._assignment, self._data.seen_conditions.order), len(self.size))
 
     def mean(self, function: Callable[[Rows, PyTree, Int[Array, ""]], T], cost: int = 1024) -> T:
         """Each slice's mean of `function(row, context, slice)`; see `Data.over_errors` for `cost`."""

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from cbslice_jax.core.data import Data, Sample, Status
 from cbslice_jax.core.form.behaviour import Behaviour, Prior, View, geometric_mean, mean_square
 from cbslice_jax.core.form.fit import Fit, auxiliary_targets
-from cbslice_jax.core.form.loss import CATEGORICAL, AuxiliaryHead, Losses, loss
+from cbslice_jax.core.form.loss import CATEGORICAL, AuxiliaryHead, Losses, losses_from
 from cbslice_jax.core.form.merge import Pairs, merge
 from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.form.optimise import Parameters, Training
@@ -194,7 +194,7 @@ class FormFromBehaviour:
         spare = max(self.patterns, self.capacity - len(found))
         numbers = jnp.pad(found, [(1, spare), (0, 0)])
         rules = conditions.rules(numbers)
-        sizes = jnp.maximum(conditions.tally(conditions.meeting(found) & conditions.rows), 1).astype(dtype)
+        sizes = jnp.maximum(conditions.tally(conditions.meeting(found)), 1).astype(dtype)
         sizes, class_sizes = jnp.pad(sizes, (1, spare), constant_values=1), data.class_sizes[:, None] + 0.5
         narrowing = jnp.maximum(jnp.log(class_sizes / sizes), 0).astype(dtype)
         predictions = sums_by(rows.predictions, sample.is_real.astype(dtype), data.num_classes)[:, None] + 0.5
@@ -300,8 +300,8 @@ class FormFromBehaviour:
 
         def objective(parameters: Parameters, batch: tuple, mask: Bool[Array, " batch"]) -> Losses:
             features, targets, log_prior = batch
-            settings = {"aux_weight": self.training.aux_weight, "mask": mask, "log_prior": log_prior}
-            return loss(as_mixture(parameters), parameters.heads, features, targets, **settings)
+            log_joint = as_mixture(parameters).expanded(features) + log_prior
+            return losses_from(log_joint, parameters.heads, targets, self.training.aux_weight, mask)
 
         heads = {name: head(name, targets) for name, targets in examples[1].items()}
         start = Parameters(

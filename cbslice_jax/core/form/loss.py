@@ -31,13 +31,14 @@ class Losses(NamedTuple):
 
 
 def cross_entropy(
-    name: str, logits: Float[Array, " outputs"], targets: Float[Array, " outputs"]
-) -> Float[Array, ""]:
+    name: str, logits: Float[Array, "rows outputs"], targets: Float[Array, "rows outputs"]
+) -> Float[Array, " rows"]:
     """Softmax cross-entropy for classes; for concepts, binary and summed over those that are known."""
     if name in CATEGORICAL:
         return optax.softmax_cross_entropy(logits, targets)
     known = ~jnp.isnan(targets)
-    return (optax.sigmoid_binary_cross_entropy(logits, jnp.where(known, targets, 0)) * known).sum()
+    # Half the exponentials of optax's form.
+    return ((jax.nn.softplus(logits) - jnp.where(known, targets, 0) * logits) * known).sum(-1)
 
 
 @jax.jit
@@ -50,7 +51,6 @@ def loss(
     *,
     aux_weight: float = 10.0,
     mask: Bool[Array, " rows"] | None = None,
-    log_prior: Float[Array, "rows slices"] | None = None,
 ) -> Losses:
     """The CB-SLICE loss. Gradients reach the mixture through the posterior that the heads read.
 
@@ -62,23 +62,32 @@ def loss(
         is `concept_logits > 0`, and "label" and "prediction" are one-hot classes.
       aux_weight: λ.
       mask: which rows count.
-      log_prior: added to each row's log-probability of each slice, for what else is known of it.
     """
-
-    def row_losses(
-        logits: Float[Array, " concepts"], targets: Mapping[str, Array], log_prior: Array | None
-    ) -> tuple[Array, dict[str, Array]]:
-        log_joint = mixture.log_joint(logits) + (0 if log_prior is None else log_prior)
-        log_likelihood = jax.nn.logsumexp(log_joint)
-        posterior = jnp.exp(log_joint - log_likelihood)
-        return -log_likelihood, {
-            name: cross_entropy(name, posterior @ head.weight + head.bias, targets[name].astype(logits.dtype))
-            for name, head in heads.items()
-        }
-
     logits = as_float(concept_logits)
-    counted = jnp.ones(len(logits), bool) if mask is None else mask
-    weights = ratio(counted.astype(logits.dtype), counted.sum(dtype=logits.dtype))
-    per_row = jax.vmap(row_losses)(jnp.where(counted[:, None], logits, 0), targets, log_prior)
-    gmm, auxiliary = jax.tree.map(lambda terms: (weights * terms).sum(), per_row)
+    mask = jnp.ones(len(logits), bool) if mask is None else mask
+    return losses_from(
+        mixture.log_joint(jnp.where(mask[:, None], logits, 0)), heads, targets, aux_weight, mask
+    )
+
+
+def losses_from(
+    log_joint: Float[Array, "rows slices"],
+    heads: Mapping[str, AuxiliaryHead],
+    targets: Mapping[str, Float[Array, "rows _"]],
+    aux_weight: float,
+    mask: Bool[Array, " rows"],
+) -> Losses:
+    """`loss`, given each row's log-probability together with each slice."""
+    log_likelihood, dtype = jax.nn.logsumexp(log_joint, 1), log_joint.dtype
+    posterior, shares = (
+        jnp.exp(log_joint - log_likelihood[:, None]),
+        ratio(mask.astype(dtype), mask.sum(dtype=dtype)),
+    )
+    auxiliary = {
+        name: (
+            shares * cross_entropy(name, posterior @ head.weight + head.bias, targets[name].astype(dtype))
+        ).sum()
+        for name, head in heads.items()
+    }
+    gmm = -(shares * log_likelihood).sum()
     return Losses(gmm + aux_weight * sum(auxiliary.values()), gmm, auxiliary)

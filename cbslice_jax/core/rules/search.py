@@ -3,21 +3,26 @@
 Sets of rows are bitsets, so counting a rule's rows is an AND and a population count.
 """
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
-from cbslice_jax.core.support.blocks import rows_per_block, sum_blocks, take
+from cbslice_jax.core.support.blocks import positions, rows_per_block, sum_blocks, take
+from cbslice_jax.core.support.numerics import first_largest
 from cbslice_jax.core.support.sharding import Devices
 
-EVERY_ROW = np.uint32(2**32 - 1)
-MIN_BLOCK_WORDS = 512
+BLOCK_WORDS, ERROR_BLOCK_WORDS = 512, 64
+"""The fewest words to count at once, of all rows and of the errors."""
+DESCRIBED_AT_ONCE = 8
 
 
 def pack(flags: Bool[Array, "rows *sets"]) -> UInt32[Array, "*sets words"]:
@@ -29,11 +34,21 @@ def pack(flags: Bool[Array, "rows *sets"]) -> UInt32[Array, "*sets words"]:
     return lax.reduce(shifted, np.uint32(0), lax.bitwise_or, (1,)).T
 
 
+def pack_by(index: Int[Array, " rows"], count: int) -> UInt32[Array, "count words"]:
+    """For each number below `count`, the rows that have it as their index."""
+    row, empty = (
+        jnp.arange(len(index), dtype=jnp.uint32),
+        jnp.zeros((count, -(-len(index) // 32)), jnp.uint32),
+    )
+    return empty.at[index, row >> 5].add(1 << (row & 31), mode="drop", wrap_negative_indices=False)
+
+
 def conditions_met(
     facts: Int[Array, "rows facts"], labels: Int[Array, " rows"], classes: int
-) -> list[Bool[Array, "rows _"]]:
+) -> Bool[Array, "rows conditions"]:
     """The conditions, in the order that numbers them: none, holds, fails, and label."""
-    return [jnp.ones((len(labels), 1), bool), facts == 1, facts == 0, labels[:, None] == jnp.arange(classes)]
+    none = jnp.ones((len(labels), 1), bool)
+    return jnp.concatenate([none, facts == 1, facts == 0, labels[:, None] == jnp.arange(classes)], 1)
 
 
 def contrast(
@@ -56,12 +71,14 @@ def contrast(
     return jnp.where(excess > 0, jnp.maximum(gain, 0), 0)
 
 
-def _count_both(words: tuple[Array, Array], counted: Bool[Array, " words"]) -> tuple[Array, Array]:
-    """For each search, how many rows of each of its two sets meet each condition."""
-    sets, conditions = words
-    counts = tuple(lax.population_count(rows[:, None] & conditions) for rows in jnp.where(counted, sets, 0))
+def _count(words: tuple[Array, Array], counted: Bool[Array, " words"]) -> UInt32[Array, "sets conditions"]:
+    """How many rows of each set meet each condition."""
+    sets, conditions = jnp.where(counted, words[0], 0), words[1]
     # XLA fuses a sum of pairs with the counting; for a plain sum it stores every count first.
-    return lax.reduce(counts, (np.uint32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), (2,))
+    half = -(-len(sets) // 2)
+    counts = tuple(lax.population_count(each[:, None] & conditions) for each in (sets[:half], sets[-half:]))
+    first, last = lax.reduce(counts, (np.uint32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), (2,))
+    return jnp.concatenate([first[: len(sets) - half], last])
 
 
 class Candidate(NamedTuple):
@@ -82,29 +99,43 @@ class Candidate(NamedTuple):
         return jnp.maximum(self.evidence, self.gain / 100)
 
 
-class Conditions(NamedTuple):
-    """The rows that meet each condition. A rule is `MAX_CONDITIONS` of their numbers."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Conditions:
+    """The rows that meet each condition. A rule is `MAX_CONDITIONS` of their numbers.
+
+    Attributes:
+      order: the row that each bit stands for. The errors come first, so that counting them is quick.
+    """
 
     bits: UInt32[Array, "conditions words"]
-    rows: UInt32[Array, " words"]
     errors: UInt32[Array, " words"]
-    num_concepts: int
-    num_facts: int
-    devices: Devices
+    order: Int[Array, " rows"]
+    num_concepts: int = dataclasses.field(metadata={"static": True})
+    num_facts: int = dataclasses.field(metadata={"static": True})
+    devices: Devices = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def of(
         cls,
-        facts: Array,
-        labels: Array,
+        facts: Int[Array, "rows facts"],
+        labels: Int[Array, " rows"],
         concepts: int,
         classes: int,
-        rows: Array,
-        errors: Array,
+        usable: Bool[Array, " rows"],
+        is_error: Bool[Array, " rows"],
         devices: Devices,
     ) -> Self:
-        bits = jnp.concatenate([pack(flags) for flags in conditions_met(facts, labels, classes)])
-        return cls(bits, rows, errors, concepts, facts.shape[1], devices)
+        facts, labels, usable, is_error = take(
+            (facts, labels, usable, is_error), order := positions(is_error)
+        )
+        rows = pack(usable)
+        bits = jnp.concatenate([rows[None], pack(facts == 1), pack(facts == 0), pack_by(labels, classes)])
+        return cls(bits & rows, pack(is_error), order, concepts, facts.shape[1], devices)
+
+    @property
+    def rows(self) -> UInt32[Array, " words"]:
+        return self.bits[0]
 
     @property
     def num_classes(self) -> int:
@@ -122,7 +153,7 @@ class Conditions(NamedTuple):
         """Otherwise no row meets a condition on a concept."""
         fact = np.r_[-1, np.tile(np.arange(self.num_facts), 2), np.full(self.num_classes, -1)]
         is_kept = (fact < 0) | (fact >= self.num_concepts) | is_wanted
-        return self._replace(bits=jnp.where(is_kept[:, None], self.bits, 0))
+        return dataclasses.replace(self, bits=jnp.where(is_kept[:, None], self.bits, 0))
 
     def rules(self, numbers: Int[Array, "slices places"]) -> Rules:
         """Reads numbers of conditions as rules."""
@@ -132,7 +163,9 @@ class Conditions(NamedTuple):
         return Rules(jnp.maximum(numbers.max(-1) - 2 * facts, 0) - 1, fact, holds & is_fact)
 
     def meeting(self, numbers: Int[Array, "*rules places"]) -> UInt32[Array, "*rules words"]:
-        return lax.reduce(take(self.bits, numbers), EVERY_ROW, lax.bitwise_and, (numbers.ndim - 1,))
+        return functools.reduce(
+            jnp.bitwise_and, (take(self.bits, each) for each in jnp.unstack(numbers, axis=-1))
+        )
 
     def tally(self, rows: UInt32[Array, "*sets words"]) -> Float[Array, "*sets"]:
         """How many rows a bitset holds, over all devices."""
@@ -142,7 +175,7 @@ class Conditions(NamedTuple):
         self, numbers: Int[Array, "*rules places"], targets: UInt32[Array, "#*rules words"]
     ) -> Candidate:
         """How well each rule tells the targets from the other rows."""
-        rows = self.meeting(numbers) & self.rows
+        rows = self.meeting(numbers)
         hits, size = self.tally(rows & targets), self.tally(rows)
         gain = contrast(hits, size, self.tally(targets), self.tally(self.rows))
         return Candidate(hits, size, gain, self.costs[numbers].sum(-1))
@@ -155,35 +188,51 @@ class Conditions(NamedTuple):
     ) -> tuple[Int[Array, "searches places"], Float[Array, " searches"]]:
         """Several greedy searches at once, each for the rule with the best `score` for its targets.
 
-        Each begins with its `first`-th best condition, fills the other places, and reconsiders the early
-        ones.
+        The targets are errors. Each search begins with its `first`-th best condition, fills the other
+        places, and reconsiders the early ones.
         """
-        costs, searches, words = self.costs, len(first), self.bits.shape[1]
+        costs, searches, words = self.costs, len(first), len(self.rows)
         all_hits, all_size = self.tally(targets)[:, None], self.tally(self.rows)
-        block = max(MIN_BLOCK_WORDS, rows_per_block(searches * len(costs)))
-        depth = min(searches, len(costs))
+        error_words, depth = (self.errors > 0).sum(dtype=jnp.int32), min(searches, len(costs))
+
+        def count(sets: UInt32[Array, "searches words"], words: Array | int, least: int) -> Array:
+            block = max(least, rows_per_block(2 * searches * len(costs)))
+            here = sum_blocks(_count, (sets, self.bits), count=words, block=block, axis=-1)
+            return self.devices.total(here).astype(jnp.float32)
 
         def refill(step: Int[Array, ""], state: tuple[Array, Array]) -> tuple[Array, Array]:
             is_place = jnp.arange(MAX_CONDITIONS) == step % MAX_CONDITIONS
             others = jnp.where(is_place, 0, state[0])
-            rows = self.meeting(others) & self.rows
-            sets = jnp.stack([rows & targets, rows]), self.bits
-            here = sum_blocks(_count_both, sets, count=words, block=block, axis=-1)
-            hits, size = (count.astype(jnp.float32) for count in self.devices.total(here))
+            rows = self.meeting(others)
+            hits, size = (
+                count(rows & targets, error_words, ERROR_BLOCK_WORDS),
+                count(rows, words, BLOCK_WORDS),
+            )
             gain = contrast(hits, size, all_hits, all_size)
-            scores = score(Candidate(hits, size, gain, costs + costs[others].sum(1, keepdims=True)))
-            opening = jnp.where(first > 0, lax.top_k(scores[0], depth)[1][first % depth], scores.argmax(1))
-            best = jnp.where(step == 0, opening, scores.argmax(1)).astype(jnp.int32)
+            scores = score(Candidate(hits, size, gain, costs + take(costs, others).sum(1, keepdims=True)))
+            opening = take(lax.top_k(scores[0], depth)[1], first)
+            best = jnp.where((step == 0) & (first > 0), opening, first_largest(scores))
             return jnp.where(is_place, best[:, None], others), scores.max(1).astype(jnp.float32)
 
         empty = jnp.zeros((searches, MAX_CONDITIONS), jnp.int32), jnp.zeros(searches, jnp.float32)
         return lax.fori_loop(0, 2 * MAX_CONDITIONS - 1, refill, empty)
 
-    def describe(self, members: UInt32[Array, "slices words"]) -> Int[Array, "slices places"]:
-        """For each slice, the rule that covers half of it and best tells it from all other rows."""
-        half = self.tally(members)[:, None] / 2
+    def describe(
+        self, members: UInt32[Array, "slices words"], known: Int[Array, "slices places"]
+    ) -> Int[Array, "slices places"]:
+        """Each slice's `known` rule, or else one that covers half of it and best sets it apart."""
+        sizes = self.tally(members)
+        is_wanted = (sizes > 0) & ~known.any(1)
+        wanted, count = positions(is_wanted), is_wanted.sum(dtype=jnp.int32)
 
-        def score(rule: Candidate) -> Float[Array, "slices conditions"]:
-            return jnp.where(rule.hits >= half, rule.evidence, -jnp.inf)
+        def describe_some(step: Int[Array, ""], rules: Int[Array, "slices places"]) -> Array:
+            some = take(
+                wanted, jnp.minimum(step * DESCRIBED_AT_ONCE + jnp.arange(DESCRIBED_AT_ONCE), count - 1)
+            )
 
-        return self.search(members, jnp.zeros(len(members), jnp.int32), score)[0]
+            def score(rule: Candidate) -> Float[Array, "slices conditions"]:
+                return jnp.where(rule.hits >= take(sizes, some)[:, None] / 2, rule.evidence, -jnp.inf)
+
+            return rules.at[some].set(self.search(take(members, some), jnp.zeros_like(some), score)[0])
+
+        return lax.fori_loop(0, (count + DESCRIBED_AT_ONCE - 1) // DESCRIBED_AT_ONCE, describe_some, known)

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from cbslice_jax.core.rules.rules import MAX_CONDITIONS
-from cbslice_jax.core.rules.search import EVERY_ROW, Candidate, Conditions, conditions_met
+from cbslice_jax.core.rules.search import Candidate, Conditions, conditions_met
 from cbslice_jax.core.support.blocks import positions, take
 
 COMPARED_ERRORS = 64
@@ -55,10 +55,14 @@ class FailingRules:
         is_real: Bool[Array, " errors"],
     ) -> Int[Array, "rules places"]:
         """The rules as numbers of conditions, or zeros. The rows given are a sample of the errors."""
-        met = jnp.concatenate(conditions_met(facts, labels, conditions.num_classes), 1)
+        met = conditions_met(facts, labels, conditions.num_classes)
         rows = 32 * len(conditions.rows) * conditions.devices.size
         starts = jnp.arange(self.starts if rows < self.many_rows else -(-self.starts // 4))
         all_rows = conditions.tally(conditions.rows)
+
+        def with_pattern(state: _Progress) -> UInt32[Array, " words"]:
+            focus = jnp.where(state.pattern[:, None], conditions.bits, state.unclaimed) & state.unclaimed
+            return jnp.bitwise_and.reduce(focus)
 
         def add_rule(state: _Progress) -> _Progress:
             usual_rate = conditions.tally(state.unclaimed) / (all_rows + 1)
@@ -73,8 +77,7 @@ class FailingRules:
 
             # After a coincidence, one round looks for the rule of its commonest pattern alone.
             is_retry = state.pattern.any()
-            focus = jnp.where(state.pattern[:, None], conditions.bits, EVERY_ROW)
-            targets = state.unclaimed & lax.reduce(focus, EVERY_ROW, lax.bitwise_and, (0,))
+            targets = lax.cond(is_retry, with_pattern, lambda state: state.unclaimed, state)
             candidates, merits = conditions.search(targets[None], starts, merit)
             rule = candidates[merits.argmax()]
 

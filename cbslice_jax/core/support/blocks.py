@@ -91,11 +91,11 @@ def sum_blocks(
     )
 
 
+@jax.jit
 def positions(chosen: Bool[Array, " rows"]) -> Int[Array, " rows"]:
-    """The indices of the chosen rows, followed by indices out of range."""
-    length = len(chosen)
-    place = jnp.where(chosen, jnp.cumsum(chosen, dtype=jnp.int32) - 1, length)
-    return jnp.full(length, length, jnp.int32).at[place].set(jnp.arange(length, dtype=jnp.int32), mode="drop")
+    """The indices of the chosen rows, followed by those of the others."""
+    index, so_far = jnp.arange(len(chosen), dtype=jnp.int32), jnp.cumsum(chosen, dtype=jnp.int32)
+    return index.at[jnp.where(chosen, so_far - 1, so_far[-1] + index - so_far)].set(index)
 
 
 def sums_by(index: Int[Array, " rows"], values: Array, count: int) -> Array:

@@ -18,7 +18,11 @@ def quick_jit(function: Callable[..., Any], optimised: bool, *static: str) -> Ca
     """
     if jax.default_backend() != "cpu":
         return jax.jit(function, static_argnames=static)
-    options = {"xla_backend_optimization_level": int(optimised), "xla_llvm_disable_expensive_passes": True}
+    options = {
+        "xla_backend_optimization_level": int(optimised),
+        "xla_llvm_disable_expensive_passes": True,
+        "xla_cpu_prefer_vector_width": 512,
+    }
     options |= OLD_EMITTERS if _has_old_emitters() else {}
     return jax.jit(function, static_argnames=static, compiler_options=options)
 

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,6 +44,13 @@ def finite(logits: ArrayLike) -> Float[Array, "..."]:
     return jnp.where(jnp.isinf(logits), jnp.sign(logits) * CERTAIN, jnp.clip(logits, -LARGEST, LARGEST))
 
 
+def first_largest(values: Float[Array, "*batch places"]) -> Int[Array, "*batch"]:
+    """`values.argmax(-1)` as two plain reductions, which a CPU runs several times faster."""
+    places = jnp.arange(values.shape[-1], dtype=jnp.float32)
+    return jnp.where(values < values.max(-1, keepdims=True), len(places), places).min(-1).astype(jnp.int32)
+
+
+@jax.jit
 def ratio(numerator: Float[Array, "..."], denominator: Float[Array, "..."]) -> Float[Array, "..."]:
     """The quotient, or 0 where the denominator is not positive."""
     return jnp.where(denominator > 0, numerator / jnp.where(denominator > 0, denominator, 1), 0)

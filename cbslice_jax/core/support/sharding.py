@@ -49,7 +49,9 @@ class Devices(NamedTuple):
         """
         here = chosen.sum(dtype=jnp.int32)
         everywhere, place = self.total(here), np.arange(capacity, dtype=np.int32)
-        length, longer = jnp.divmod(jnp.maximum(everywhere, capacity), capacity)
+        length, longer = (
+            op(jnp.maximum(everywhere, capacity), np.int32(capacity)) for op in (lax.div, lax.rem)
+        )
         start, stop = (i * length + (i * (longer / capacity)).astype(jnp.int32) for i in (place, place + 1))
         # Irregular steps, so that a period in the rows does not bias the sample.
         jitter = np.random.default_rng(0).random(capacity, np.float32)
