@@ -9,7 +9,7 @@ from jaxtyping import PRNGKeyArray
 from cbslice_jax.auditing.comparing import Audited, aligned, compare_outcomes
 from cbslice_jax.auditing.forward import predict, spread
 from cbslice_jax.auditing.outcome import require
-from cbslice_jax.auditing.programs import program
+from cbslice_jax.auditing.programs import run_program
 from cbslice_jax.auditor import audit_data
 from cbslice_jax.core.heads import BaseHead, LinearHead, MLPHead
 from cbslice_jax.core.refit import refit_head, refittable
@@ -84,7 +84,7 @@ def repair(
 
     def refit(left_out: int) -> LinearHead | MLPHead:
         own = np.pad((weights * (folds != left_out))[rows], (0, size - len(rows)))
-        return jax.device_get(program(refit_head, True)(old, *fitted, own))
+        return jax.device_get(run_program({refit_head: True}, old, *fitted, own))
 
     predictions = np.empty_like(data.predictions)
     for fold in range(FOLDS):

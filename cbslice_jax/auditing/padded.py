@@ -6,17 +6,15 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.auditing.forward import take_rows
-from cbslice_jax.auditing.programs import program
+from cbslice_jax.auditing.programs import run_program
 from cbslice_jax.core.change import prepare
 from cbslice_jax.core.config import Recipe
 from cbslice_jax.core.data import Status
-from cbslice_jax.core.discover import run
 from cbslice_jax.core.slicer import Slicer, assign
 from cbslice_jax.core.slices import Slices
+from cbslice_jax.core.stages import Problem, stages
 from cbslice_jax.core.support.padding import pad_rows, padded_size
 
-# Up to these sizes, optimising the program takes longer than it saves.
-SMALL_VALUES, SMALL_ERRORS = 2**20, 2048
 ASSIGN_ROWS = 4096
 
 
@@ -29,12 +27,12 @@ def discover_padded(
     if concepts is None and size > length:
         concepts = np.full_like(data.logits, np.nan)  # the same program as with annotations
     rows = data.logits, concepts, data.labels, data.predictions, data.facts[:, width:] if data.tests else None
-    rows, context, given = pad_rows((rows, data.context, given), size)
-    optimised = size * data.facts.shape[1] > SMALL_VALUES or data.is_error.sum() > SMALL_ERRORS
     # Prepared outside jit, so that weights which the head closes over are read afresh.
-    arguments = key, prepare(data.head, rows[0], context), rows, context, np.arange(size) < length, given
+    problem = Problem(
+        key, prepare(data.head, data.logits, data.context), rows, data.context, None, given
+    ).padded()
     capacity = 0 if given is None else 32 * (int(given.max()) // 32 + 1) or 32
-    slices = jax.device_get(program(run, bool(optimised), recipe=recipe, num_given=capacity)(*arguments))
+    slices = jax.device_get(run_program(stages(problem, recipe), problem, recipe=recipe, num_given=capacity))
     if int(slices.status) & Status.BAD_HEAD:
         raise ValueError("head returns NaN or infinity on some rows: check its weights and context.")
     return Slices(*take_rows(slices[:3], slice(length)), *slices[3:])
@@ -45,9 +43,13 @@ def assign_padded(
 ) -> tuple[Int[np.ndarray, " n"], Float[np.ndarray, " n"]]:
     """`assign`, in blocks of one size."""
     length = len(jax.tree.leaves(rows)[0])
-    compiled, slicer = program(assign, length > 8 * ASSIGN_ROWS), jax.device_put(slicer)
+    optimised, slicer = length > 8 * ASSIGN_ROWS, jax.device_put(slicer)
     blocks = [
-        compiled(slicer, *pad_rows(take_rows(rows, slice(start, start + ASSIGN_ROWS)), ASSIGN_ROWS))
+        run_program(
+            {assign: optimised},
+            slicer,
+            *pad_rows(take_rows(rows, slice(start, start + ASSIGN_ROWS)), ASSIGN_ROWS),
+        )
         for start in range(0, length, ASSIGN_ROWS)
     ]
     assignment, confidence = (

@@ -10,7 +10,8 @@ import pickle
 import platform
 import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -18,37 +19,48 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jax.stages import Compiled, Lowered
 
-from cbslice_jax.core.support.compiling import quick_jit
+from cbslice_jax.core.support.compiling import Stages, chain, compile_stages, run_stages
 
 FOLDER: ContextVar[Path | None] = ContextVar("FOLDER", default=None)
 """Where programs are kept. They are code, so only the user may be able to write there."""
 
 
-def program(function: Callable[..., Any], optimised: bool, **static: Any) -> Callable[..., Any]:
-    """`quick_jit` with these static arguments, through `FOLDER` if that is set."""
-    jitted = quick_jit(function, optimised, *static)
+def run_program(stages: Stages, *arguments: Any, **static: Any) -> Any:
+    """Runs the stages on one device, as `quick_jit` compiles them, through `FOLDER` if that is set."""
     if (folder := FOLDER.get()) is None:
-        return functools.partial(jitted, **static)
+        return run_stages(stages, *arguments, **static)
+    leaves, tree = jax.tree.flatten(arguments)
+    types = [repr(jax.typeof(leaf)) for leaf in leaves]
+    names = [(stage.__qualname__, optimised) for stage, optimised in stages.items()]
+    key = pickle.dumps((_environment(), names, static, tree, types))
+    path = folder / f"{hashlib.sha256(key).hexdigest()}.gz"
+    with contextlib.suppress(OSError, EOFError, zlib.error):
+        return chain(_load(path), arguments)
 
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        leaves, tree = jax.tree.flatten((arguments, keywords))
-        types = [repr(jax.typeof(leaf)) for leaf in leaves]
-        key = pickle.dumps((_environment(), function.__qualname__, optimised, static, tree, types))
-        path = folder / f"{hashlib.sha256(key).hexdigest()}.gz"
-        try:
-            return _load(path)(*arguments, **keywords)
-        except (OSError, EOFError, zlib.error):
-            compiled = jitted.lower(*arguments, **keywords, **static).compile()  # type: ignore[attr-defined]
-        # Not every program can be stored, such as one that has already run.
-        with contextlib.suppress(OSError, RuntimeError, ValueError):
-            stored = gzip.compress(pickle.dumps(serialize(compiled)), 1)
+    stored = []
+
+    def ready() -> Iterator[Compiled]:
+        for compiled, serialised in compile_stages(stages, arguments, static, _compile):
+            stored.append(serialised)
+            yield compiled
+
+    result = chain(ready(), arguments)
+    with contextlib.suppress(OSError):
+        if all(stored):
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-                file.write(stored)
+                file.write(gzip.compress(pickle.dumps(stored), 1))
             Path(file.name).replace(path)
-        return compiled(*arguments, **keywords)
+    return result
 
-    return call
+
+def _compile(lowered: Lowered) -> tuple[Compiled, Any]:
+    compiled = lowered.compile()
+    # Not every program can be stored, such as one that has already run.
+    with contextlib.suppress(RuntimeError, ValueError):
+        return compiled, serialize(compiled)
+    return compiled, None
 
 
 @functools.cache
@@ -70,8 +82,12 @@ def _environment() -> str:
 
 
 @functools.cache
-def _load(path: Path) -> Callable[..., Any]:
-    code, inputs, outputs = pickle.loads(gzip.decompress(path.read_bytes()))
-    # Lowering is what sets up LAPACK for a compiled program.
-    jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
-    return deserialize_and_load(code, inputs, outputs, execution_devices=jax.devices()[:1])
+def _load(path: Path) -> list[Compiled]:
+    stages = pickle.loads(gzip.decompress(path.read_bytes()))
+    with ThreadPoolExecutor(len(stages)) as threads:
+        loaded = threads.map(
+            lambda stage: deserialize_and_load(*stage, execution_devices=jax.devices()[:1]), stages
+        )
+        # Lowering is what sets up LAPACK for a compiled program.
+        jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
+        return list(loaded)

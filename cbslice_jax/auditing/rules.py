@@ -6,13 +6,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from cbslice_jax.auditing.programs import program
+from cbslice_jax.auditing.programs import run_program
 from cbslice_jax.core.rules.rules import Rules
 from cbslice_jax.core.rules.search import Conditions
 from cbslice_jax.core.rules.seeds import FailingRules
 from cbslice_jax.core.support.numerics import full_precision
 from cbslice_jax.core.support.padding import pad_rows, padded_size
-from cbslice_jax.core.support.sharding import Devices
+from cbslice_jax.core.support.sharding import ONE_DEVICE
 from cbslice_jax.names import fold
 
 NO_RULE: dict[str, Any] = dict.fromkeys(
@@ -119,7 +119,7 @@ def frequent_rules(
     """Rules whose rows are targets more often than the others, by the search that `discover` runs."""
     size = padded_size(len(labels))
     rows = *pad_rows((facts, labels, targets), size), np.arange(size) < len(labels)
-    rules = jax.device_get(program(_frequent_rules, size > 8192, sizes=(concepts, classes))(*rows))
+    rules = jax.device_get(run_program({_frequent_rules: size > 8192}, *rows, sizes=(concepts, classes)))
     return [Rule.at(rules, index) for index in np.flatnonzero(~rules.is_empty).tolist()]
 
 
@@ -127,6 +127,6 @@ def frequent_rules(
 def _frequent_rules(
     facts: Array, labels: Array, targets: Array, mask: Array, sizes: tuple[int, int]
 ) -> Rules:
-    conditions = Conditions.of(facts, labels, *sizes, mask, targets & mask, Devices())
-    sample, size = Devices().sample((facts, labels), targets & mask, min(len(mask), SAMPLED_TARGETS))
+    conditions = Conditions.of(facts, labels, *sizes, mask, targets & mask, ONE_DEVICE)
+    sample, size = ONE_DEVICE.sample((facts, labels), targets & mask, min(len(mask), SAMPLED_TARGETS))
     return conditions.rules(FailingRules()(conditions, *sample, size > np.arange(len(sample[1]))))

@@ -12,6 +12,7 @@ import jax
 from cbslice_jax import __version__
 from cbslice_jax.auditing.programs import FOLDER
 from cbslice_jax.cli import finding, fixing
+from cbslice_jax.core.support.compiling import without_collecting
 from cbslice_jax.io.text import printable, shorten
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -25,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     unset = FOLDER.set(_cache_folder())
     try:
-        status = options.run(options)
+        with without_collecting():
+            status = options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough; files are written before printing.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

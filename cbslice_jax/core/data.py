@@ -110,6 +110,7 @@ def _seen_facts(rows: Rows, head: BaseHead, is_annotated: Bool[Array, ""]) -> In
     return as_facts(jnp.where(is_annotated, rows.concepts, head.kinds.present(rows.logits)), rows.metadata)
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Data:
     """What each step of a `Recipe` receives. Whatever it returns is the same on every device.
@@ -121,25 +122,27 @@ class Data:
       num_errors: how many are misclassified.
       is_annotated: whether any annotation is known.
       seen_conditions: like `conditions`, but if not, with the concepts that the model sees in their place.
+      status: `Status` flags for the values.
     """
 
     head: BaseHead
-    num_classes: int
+    num_classes: int = dataclasses.field(metadata={"static": True})
     class_sizes: Int[Array, " classes"]
     num_errors: Int[Array, ""]
     is_annotated: Bool[Array, ""]
     seen_conditions: Conditions
+    status: Int[Array, ""]
     _rows: Rows
     _context: PyTree
     _is_correct: Bool[Array, " rows"]
     _is_error: Bool[Array, " rows"]
-    _devices: Devices
+    _devices: Devices = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def screened(
         cls, devices: Devices, head: BaseHead, rows: Rows, context: PyTree, mask: Array, predict: bool
-    ) -> tuple[Self, Int[Array, " rows"], Int[Array, ""]]:
-        """This device's rows without those that have bad values; every row's prediction; and the status."""
+    ) -> Self:
+        """This device's rows, without those that have bad values."""
         classes = num_classes(head, rows.logits, context)
 
         def screen(row: Rows, context: PyTree) -> tuple[Int[Array, ""], Int[Array, ""]]:
@@ -170,8 +173,20 @@ class Data:
         facts, width = _seen_facts(rows, head, is_annotated), rows.logits.shape[1]
         conditions = Conditions.of(facts, rows.labels, width, classes, usable, is_error, devices)
         local = rows, context, usable & ~is_error, is_error, devices
-        data = cls(head, classes, sizes, errors, is_annotated, conditions, *local)
-        return data, predictions, status | Status.NO_ERRORS.value * (errors == 0)
+        status |= Status.NO_ERRORS.value * (errors == 0)
+        return cls(head, classes, sizes, errors, is_annotated, conditions, status, *local)
+
+    def without_rows(self) -> Self:
+        """What a compiled stage hands on. The caller has the rest, which it would otherwise copy."""
+        return self.with_rows(Rows(*(None,) * 4), None)  # type: ignore[arg-type]
+
+    def with_rows(self, rows: Rows, context: PyTree) -> Self:
+        return dataclasses.replace(self, _rows=rows._replace(predictions=self.predictions), _context=context)
+
+    @property
+    def predictions(self) -> Int[Array, " rows"]:
+        """Those of this device's rows."""
+        return self._rows.predictions
 
     @property
     def conditions(self) -> Conditions:

@@ -12,6 +12,7 @@ from cbslice_jax.core.data import Data, Rows
 from cbslice_jax.core.form.reference import class_means
 from cbslice_jax.core.members import Members
 from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
+from cbslice_jax.core.support.blocks import take
 from cbslice_jax.core.support.numerics import full_precision, ratio
 
 
@@ -156,7 +157,7 @@ class ExplainByRepair:
             chance, is_own = kinds.probabilities(row.logits), jnp.arange(data.num_classes) == row.labels
             wanted = jnp.where(jnp.isnan(row.concepts), usual[row.labels], row.concepts)
             before, after = (
-                jnp.where(is_own, -jnp.inf, scores).max(-1) - jnp.where(is_own, scores, 0).sum(-1)
+                (scores + jnp.where(is_own, -jnp.inf, 0)).max(-1) - take(scores.T, row.labels)
                 for scores in (
                     head(row.logits, context),
                     head.intervened(row.logits, wanted > chance, context),

@@ -34,6 +34,7 @@ class Members:
       labels, predictions: how many have each class.
       weighted_predictions: the same, weighted.
       direction: the mean of their logits as unit vectors.
+      assignment, confidence: the slice of each of this device's rows, or −1, and its log-odds.
     """
 
     slicer: Slicer
@@ -43,8 +44,9 @@ class Members:
     predictions: Int[Array, "slices classes"]
     weighted_predictions: Float[Array, "slices classes"]
     direction: Float[Array, "slices selected"]
+    assignment: Int[Array, " rows"]
+    confidence: Float[Array, " rows"]
     _data: Data
-    _assignment: Int[Array, " rows"]
     _posterior: Float[Array, " rows"]
 
     @classmethod
@@ -55,8 +57,8 @@ class Members:
         model: Mixture | Behaviour | None,
         given: Array | None,
         num_given: int,
-    ) -> tuple[Self, Int[Array, " rows"], Float[Array, " rows"]]:
-        """The members by the model, or else as `given`; and each row's slice and log-odds."""
+    ) -> Self:
+        """The members by the model, or else as `given`."""
         kinds, classes, width = data.head.kinds, data.num_classes, len(selection.concepts)
         slices = (
             num_given
@@ -113,16 +115,15 @@ class Members:
             # The fewer the members, the farther a new one may lie beyond them all.
             reach=1.5 * jnp.maximum(farthest, 2) * (1 + 4 / jnp.maximum(size, 1).astype(farthest.dtype)),
         )
-        direction = ratio(units, weight[:, None])
-        members = cls(
-            slicer, size, weight, labels, predictions, weighted, direction, data, assignment, posterior
+        totals = size, weight, labels, predictions, weighted, ratio(units, weight[:, None])
+        return cls(
+            slicer, *totals, assignment, jnp.where(assignment >= 0, verdicts.log_odds, 0), data, posterior
         )
-        return members, assignment, jnp.where(assignment >= 0, verdicts.log_odds, 0)
 
     @property
     def bits(self) -> UInt32[Array, "slices words"]:
         """The members as sets for `data.conditions`."""
-        return pack_by(take(self._assignment, self._data.seen_conditions.order), len(self.size))
+        return pack_by(take(self.assignment, self._data.seen_conditions.order), len(self.size))
 
     def mean(self, function: Callable[[Rows, PyTree, Int[Array, ""]], T], cost: int = 1024) -> T:
         """Each slice's mean of `function(row, context, slice)`; see `Data.over_errors` for `cost`."""
@@ -135,5 +136,5 @@ class Members:
             values = jax.vmap(function)(rows, context, assignment)
             return None, jax.tree.map(lambda value: jnp.tensordot(weights, jnp.nan_to_num(value), 1), values)
 
-        totals = self._data.over_errors(sums, (self._assignment, self._posterior), cost)[1]
+        totals = self._data.over_errors(sums, (self.assignment, self._posterior), cost)[1]
         return jax.tree.map(lambda total: ratio(total.T, self.weight).T, totals)

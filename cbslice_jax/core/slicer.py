@@ -13,7 +13,7 @@ from cbslice_jax.core.kinds import Kinds
 from cbslice_jax.core.rules.rules import NOT_GIVEN
 from cbslice_jax.core.select import Selection
 from cbslice_jax.core.support.blocks import map_rows, rows_per_block, take
-from cbslice_jax.core.support.numerics import IMPOSSIBLE, finite, full_precision, namespace
+from cbslice_jax.core.support.numerics import IMPOSSIBLE, finite, first_largest, full_precision, namespace
 from cbslice_jax.core.support.shapes import check_logits
 from cbslice_jax.core.support.sharding import per_device
 
@@ -66,7 +66,7 @@ class Slicer(NamedTuple):
         if (model := self.behaviour) is None:
             return self.plain_verdict(row)
         features, scores = model.features(self.selection.narrow(row, self.kinds)), self.scores(row)
-        verdict = Verdict.of(model.mixture, features, scores, scores.argmax(), len(features))
+        verdict = Verdict.of(model.mixture, features, scores, first_largest(scores), len(features))
         is_own = (model.component == verdict.slice) & (model.component >= 0)
         return verdict._replace(slice=jnp.where(is_own.any(), is_own.argmax().astype(jnp.int32), -1))
 
@@ -77,7 +77,7 @@ class Slicer(NamedTuple):
         if (model := self.behaviour) is not None:
             is_open = model.prior.rules.matches(row.facts, row.labels, if_unknown=True)[model.component]
             scores = jnp.where(is_open, scores, IMPOSSIBLE)
-        best = scores.argmax() if given is None else given
+        best = first_largest(scores) if given is None else given
         return Verdict.of(self.mixture, logits, scores, best, self.selection.active.sum())
 
     def verdict(self, row: Rows) -> Verdict:

@@ -1,6 +1,6 @@
 """What `discover` returns."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -79,12 +79,11 @@ class Slices(NamedTuple):
         members: Members,
         explanation: Explanation,
         scores: Array,
-        status: Array,
-    ) -> tuple[Self, Int[Array, " slices"]]:
-        """The steps' results in the order of their scores, without per-row fields; and each slice's rank."""
+    ) -> Self:
+        """The steps' results in the order of their scores."""
         check_shape("recipe.rank", scores, len(members.size))
         scores = jnp.where(members.size > 0, jnp.nan_to_num(scores.astype(jnp.float32)), -jnp.inf)
-        order, per_row = jax.lax.top_k(scores, len(scores))[1], (None,) * 3
+        order = jax.lax.top_k(scores, len(scores))[1]
         size, *figures = take(
             (
                 members.size,
@@ -101,16 +100,12 @@ class Slices(NamedTuple):
         diagnostics = Diagnostics(
             losses or Losses(jnp.zeros(0), jnp.zeros(0), {}), data.num_errors, jnp.int32(fitted)
         )
-        fields: Any = (
-            *per_row,
-            status | flags,
-            active,
-            size,
-            *figures,
-            members.slicer.reordered(order, active),
-            diagnostics,
+        rank = (
+            jnp.full(len(order) + 1, -1, jnp.int32).at[order + 1].set(jnp.arange(len(order), dtype=jnp.int32))
         )
-        return cls(*fields), (order == jnp.arange(len(order))[:, None]).argmax(1).astype(jnp.int32)
+        per_row = take(rank, members.assignment + 1), members.confidence, data.predictions
+        slicer = members.slicer.reordered(order, active)
+        return cls._make((*per_row, data.status | flags, active, size, *figures, slicer, diagnostics))
 
     def __repr__(self) -> str:
         if isinstance(self.size, jax.core.Tracer) or getattr(self.size, "ndim", None) != 1:

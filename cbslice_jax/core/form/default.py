@@ -13,7 +13,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from cbslice_jax.core.data import Data, Sample, Status
+from cbslice_jax.core.data import Data, Rows, Sample, Status
 from cbslice_jax.core.form.behaviour import Behaviour, Prior, View, geometric_mean, mean_square
 from cbslice_jax.core.form.fit import Fit, auxiliary_targets
 from cbslice_jax.core.form.loss import CATEGORICAL, AuxiliaryHead, Losses, losses_from
@@ -22,6 +22,7 @@ from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.form.optimise import Parameters, Training
 from cbslice_jax.core.form.reference import Departure, Reference, whitener
 from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
+from cbslice_jax.core.rules.search import Conditions
 from cbslice_jax.core.rules.seeds import FailingRules
 from cbslice_jax.core.select import Selection
 from cbslice_jax.core.support.blocks import sums_by
@@ -106,10 +107,15 @@ class FormFromBehaviour:
     metric_shrinkage: float = 0.1
     learning_rate: float = 0.03
 
-    def __call__(self, key: PRNGKeyArray, data: Data, selection: Selection) -> Fit:
-        start_key, train_key = jax.random.split(key)
-        # Errors are seldom a quarter of the rows, and the time taken follows the sample's capacity.
-        sample = data.errors(self.max_errors and min(self.max_errors, max(1024, data.num_rows // 4)))
+    def __call__(
+        self,
+        key: PRNGKeyArray,
+        data: Data,
+        selection: Selection,
+        rules: Int[Array, "rules places"] | None = None,
+    ) -> Fit:
+        """`rules` is the result of `find_rules`, if that is at hand."""
+        (start_key, train_key), sample = jax.random.split(key), self._sample(data)
         narrowed, correct = (
             each._replace(rows=selection.narrow(each.rows, data.head.kinds))
             for each in (sample, data.correct(self.max_correct))
@@ -120,7 +126,9 @@ class FormFromBehaviour:
         points = jnp.where(sample.is_real[:, None], view(departures), 0)
         directions = self._directions(view, departures, sample.shares)
 
-        numbers, errors, resistance = self._find_rules(data, sample)
+        numbers, errors, resistance = self._lay_out(
+            data, sample, self.find_rules(data) if rules is None else rules
+        )
         named = errors.rules.concept
         is_hint = ((named >= 0) & (named < sample.rows.logits.shape[1])).any(1) & ~data.is_annotated
         posterior, has_rule = self._start(start_key, points, errors), ~errors.rules.is_empty & ~is_hint
@@ -176,21 +184,28 @@ class FormFromBehaviour:
         both = jnp.concatenate([signature, blend, residual / jnp.sqrt(size)], 1)
         return both / jnp.sqrt(both.shape[1] * mean_square(both))
 
-    def _find_rules(
-        self, data: Data, sample: Sample
-    ) -> tuple[Int[Array, "components places"], _Errors, Array]:
-        """Lays out the components: the background, the rules, and the patterns."""
-        conditions, rows, facts, dtype = (
-            data.conditions,
-            sample.rows,
-            sample.rows.facts,
-            sample.rows.logits.dtype,
-        )
+    def find_rules(self, data: Data) -> Int[Array, "rules places"]:
+        """The failing rules, as numbers of conditions."""
+        if self.rules is None:
+            return jnp.zeros((0, MAX_CONDITIONS), jnp.int32)
+        sample = self._sample(data)
+        return self.rules(*self._searched(data, sample.rows), sample.rows.labels, sample.is_real)
+
+    def _sample(self, data: Data) -> Sample:
+        # Errors are seldom a quarter of the rows, and the time taken follows the sample's capacity.
+        return data.errors(self.max_errors and min(self.max_errors, max(1024, data.num_rows // 4)))
+
+    def _searched(self, data: Data, rows: Rows) -> tuple[Conditions, Int[Array, "rows facts"]]:
         if self.hints and rows.metadata is None:
-            conditions, facts = data.seen_conditions, data.seen_facts(rows)
-        found = jnp.zeros((0, MAX_CONDITIONS), jnp.int32)
-        if self.rules:
-            found = self.rules(conditions, facts, rows.labels, sample.is_real)
+            return data.seen_conditions, data.seen_facts(rows)
+        return data.conditions, rows.facts
+
+    def _lay_out(
+        self, data: Data, sample: Sample, found: Int[Array, "rules places"]
+    ) -> tuple[Int[Array, "components places"], _Errors, Array]:
+        """The components: the background, the rules, and the patterns."""
+        rows, dtype = sample.rows, sample.rows.logits.dtype
+        conditions, facts = self._searched(data, rows)
         spare = max(self.patterns, self.capacity - len(found))
         numbers = jnp.pad(found, [(1, spare), (0, 0)])
         rules = conditions.rules(numbers)

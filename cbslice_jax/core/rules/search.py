@@ -4,10 +4,10 @@ Sets of rows are bitsets, so counting a rule's rows is an AND and a population c
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,26 +20,33 @@ from cbslice_jax.core.support.blocks import positions, rows_per_block, sum_block
 from cbslice_jax.core.support.numerics import first_largest
 from cbslice_jax.core.support.sharding import Devices
 
-BLOCK_WORDS, ERROR_BLOCK_WORDS = 512, 64
-"""The fewest words to count at once, of all rows and of the errors."""
+EVERY_ROW = np.uint32(2**32 - 1)
+BLOCK_WORDS = 512
 DESCRIBED_AT_ONCE = 8
 
 
-def pack(flags: Bool[Array, "rows *sets"]) -> UInt32[Array, "*sets words"]:
-    """Bitsets of 32 rows a word."""
-    words = -(-len(flags) // 32)
-    flags = jnp.pad(flags, [(0, 32 * words - len(flags))] + [(0, 0)] * (flags.ndim - 1))
-    bits = flags.reshape(words, 32, *flags.shape[1:]).astype(jnp.uint32)
-    shifted = bits << lax.broadcasted_iota(jnp.uint32, bits.shape, 1)
-    return lax.reduce(shifted, np.uint32(0), lax.bitwise_or, (1,)).T
+def _words(rows: int) -> int:
+    """Whole vectors of them, since a CPU counts a remainder one by one."""
+    return -(-rows // 1024) * 32
+
+
+def pack(
+    flags: Callable[[Int[Array, " words"]], Bool[Array, "words sets"]], order: Int[Array, " rows"]
+) -> UInt32[Array, "sets words"]:
+    """Bitsets of 32 rows a word, in this order. `flags` tells which sets hold the given rows."""
+    places = jnp.arange(_words(len(order)), dtype=jnp.uint32) * 32
+
+    def add_bit(words: Array, bit: Array) -> tuple[Array, None]:
+        is_set = flags(take(order, places + bit)) & (places + bit < len(order))[:, None]
+        return words | is_set.astype(jnp.uint32) << bit, None
+
+    empty = jnp.zeros(jax.eval_shape(flags, places).shape, jnp.uint32)
+    return lax.scan(add_bit, empty, jnp.arange(32, dtype=jnp.uint32))[0].T
 
 
 def pack_by(index: Int[Array, " rows"], count: int) -> UInt32[Array, "count words"]:
     """For each number below `count`, the rows that have it as their index."""
-    row, empty = (
-        jnp.arange(len(index), dtype=jnp.uint32),
-        jnp.zeros((count, -(-len(index) // 32)), jnp.uint32),
-    )
+    row, empty = jnp.arange(len(index), dtype=jnp.uint32), jnp.zeros((count, _words(len(index))), jnp.uint32)
     return empty.at[index, row >> 5].add(1 << (row & 31), mode="drop", wrap_negative_indices=False)
 
 
@@ -71,9 +78,18 @@ def contrast(
     return jnp.where(excess > 0, jnp.maximum(gain, 0), 0)
 
 
-def _count(words: tuple[Array, Array], counted: Bool[Array, " words"]) -> UInt32[Array, "sets conditions"]:
-    """How many rows of each set meet each condition."""
-    sets, conditions = jnp.where(counted, words[0], 0), words[1]
+def _meeting(
+    bits: UInt32[Array, "conditions words"], numbers: Int[Array, "*rules places"], among: Any = EVERY_ROW
+) -> UInt32[Array, "*rules words"]:
+    return lax.reduce(take(bits, numbers) & among, EVERY_ROW, lax.bitwise_and, (numbers.ndim - 1,))
+
+
+def _count(
+    numbers: Int[Array, "rules places"], words: tuple[Array, Array], counted: Bool[Array, " words"]
+) -> UInt32[Array, "rules conditions"]:
+    """How many of some rows meet each rule together with each condition."""
+    rows, conditions = words
+    sets = _meeting(conditions, numbers, jnp.where(counted, rows, 0)[:, None])
     # XLA fuses a sum of pairs with the counting; for a plain sum it stores every count first.
     half = -(-len(sets) // 2)
     counts = tuple(lax.population_count(each[:, None] & conditions) for each in (sets[:half], sets[-half:]))
@@ -126,12 +142,11 @@ class Conditions:
         is_error: Bool[Array, " rows"],
         devices: Devices,
     ) -> Self:
-        facts, labels, usable, is_error = take(
-            (facts, labels, usable, is_error), order := positions(is_error)
-        )
-        rows = pack(usable)
-        bits = jnp.concatenate([rows[None], pack(facts == 1), pack(facts == 0), pack_by(labels, classes)])
-        return cls(bits & rows, pack(is_error), order, concepts, facts.shape[1], devices)
+        order, facts = positions(is_error), jnp.where(usable[:, None], facts, -1)
+        bits = [pack(lambda rows, v=value: take(facts, rows) == v, order) for value in (1, 0)]
+        rows, errors = (pack_by(take(flags, order) - 1, 1) for flags in (usable, is_error))
+        bits = jnp.concatenate([rows, *bits, pack_by(take(labels, order), classes) & rows])
+        return cls(bits, errors[0], order, concepts, facts.shape[1], devices)
 
     @property
     def rows(self) -> UInt32[Array, " words"]:
@@ -163,9 +178,7 @@ class Conditions:
         return Rules(jnp.maximum(numbers.max(-1) - 2 * facts, 0) - 1, fact, holds & is_fact)
 
     def meeting(self, numbers: Int[Array, "*rules places"]) -> UInt32[Array, "*rules words"]:
-        return functools.reduce(
-            jnp.bitwise_and, (take(self.bits, each) for each in jnp.unstack(numbers, axis=-1))
-        )
+        return _meeting(self.bits, numbers)
 
     def tally(self, rows: UInt32[Array, "*sets words"]) -> Float[Array, "*sets"]:
         """How many rows a bitset holds, over all devices."""
@@ -195,19 +208,16 @@ class Conditions:
         all_hits, all_size = self.tally(targets)[:, None], self.tally(self.rows)
         error_words, depth = (self.errors > 0).sum(dtype=jnp.int32), min(searches, len(costs))
 
-        def count(sets: UInt32[Array, "searches words"], words: Array | int, least: int) -> Array:
+        def count(rules: Array, rows: UInt32[Array, "#searches words"], words: Any, least: int) -> Array:
             block = max(least, rows_per_block(2 * searches * len(costs)))
-            here = sum_blocks(_count, (sets, self.bits), count=words, block=block, axis=-1)
+            here = sum_blocks(partial(_count, rules), (rows, self.bits), count=words, block=block, axis=-1)
             return self.devices.total(here).astype(jnp.float32)
 
         def refill(step: Int[Array, ""], state: tuple[Array, Array]) -> tuple[Array, Array]:
             is_place = jnp.arange(MAX_CONDITIONS) == step % MAX_CONDITIONS
             others = jnp.where(is_place, 0, state[0])
-            rows = self.meeting(others)
-            hits, size = (
-                count(rows & targets, error_words, ERROR_BLOCK_WORDS),
-                count(rows, words, BLOCK_WORDS),
-            )
+            hits = count(others, targets, error_words, min(BLOCK_WORDS, _words(len(self.order) // 8)))
+            size = count(others, self.rows[None], words, BLOCK_WORDS)
             gain = contrast(hits, size, all_hits, all_size)
             scores = score(Candidate(hits, size, gain, costs + take(costs, others).sum(1, keepdims=True)))
             opening = take(lax.top_k(scores[0], depth)[1], first)

@@ -66,6 +66,19 @@ class Devices(NamedTuple):
         return sample, jnp.minimum(everywhere, capacity)
 
 
+ONE_DEVICE = Devices()
+
+
+def is_at_hand(arrays: PyTree) -> bool:
+    """Whether nothing is traced or spread over devices. Under a transformation, even a constant is traced."""
+    leaves = [
+        leaf for leaf in jax.tree.leaves((lax.iota(np.int32, 1), arrays)) if isinstance(leaf, jax.Array)
+    ]
+    return jax.sharding.get_abstract_mesh().size <= 1 and all(
+        not isinstance(leaf, jax.core.Tracer) and len(leaf.devices()) == 1 for leaf in leaves
+    )
+
+
 def per_device(
     function: Callable[[Devices, Any, Any], tuple[T, U]], shared: PyTree, rows: PyTree
 ) -> tuple[T, U]:
@@ -80,7 +93,7 @@ def per_device(
     ]
     mesh = next((mesh for mesh in meshes if mesh.size > 1 and not mesh.manual_axes), None)
     if mesh is None:
-        return function(Devices(), shared, rows)
+        return function(ONE_DEVICE, shared, rows)
 
     length, by_rows = num_rows(rows), PartitionSpec(mesh.axis_names)
     if padding := -length % mesh.size:
