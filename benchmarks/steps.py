@@ -13,6 +13,7 @@ from sklearn.mixture import GaussianMixture
 import cbslice_jax as cb
 from benchmarks import baseline
 from benchmarks.timing import Comparison, measure
+from cbslice_jax.core.heads import BaseHead
 
 ROWS = 8192
 BATCHES = (4, 16, 64, 256, 1024)
@@ -48,9 +49,7 @@ def compare_change(
     return Comparison(work, f"PyTorch, batch {batch}", peer.best, own.best, own.first)
 
 
-def compare_ectp(
-    work: str, head: cb.core.heads.BaseHead, network: baseline.Scores, concepts: int
-) -> Comparison:
+def compare_ectp(work: str, head: BaseHead, network: baseline.Scores, concepts: int) -> Comparison:
     head = jax.device_put(head)
     return compare_change(
         work, lambda logits: cb.ectp(head, logits), baseline.make_head(network, head.inputs), concepts

@@ -84,10 +84,9 @@ def _environment() -> str:
 @functools.cache
 def _load(path: Path) -> list[Compiled]:
     stages = pickle.loads(gzip.decompress(path.read_bytes()))
+    load = functools.partial(deserialize_and_load, execution_devices=jax.devices()[:1])
     with ThreadPoolExecutor(len(stages)) as threads:
-        loaded = threads.map(
-            lambda stage: deserialize_and_load(*stage, execution_devices=jax.devices()[:1]), stages
-        )
+        loaded = threads.map(lambda stage: load(*stage), stages)
         # Lowering is what sets up LAPACK for a compiled program.
         jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
         return list(loaded)

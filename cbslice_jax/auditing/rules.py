@@ -10,6 +10,7 @@ from cbslice_jax.auditing.programs import run_program
 from cbslice_jax.core.rules.rules import Rules
 from cbslice_jax.core.rules.search import Conditions
 from cbslice_jax.core.rules.seeds import FailingRules
+from cbslice_jax.core.support.blocks import choose
 from cbslice_jax.core.support.numerics import full_precision
 from cbslice_jax.core.support.padding import pad_rows, padded_size
 from cbslice_jax.core.support.sharding import ONE_DEVICE
@@ -127,6 +128,7 @@ def frequent_rules(
 def _frequent_rules(
     facts: Array, labels: Array, targets: Array, mask: Array, sizes: tuple[int, int]
 ) -> Rules:
-    conditions = Conditions.of(facts, labels, *sizes, mask, targets & mask, ONE_DEVICE)
-    sample, size = ONE_DEVICE.sample((facts, labels), targets & mask, min(len(mask), SAMPLED_TARGETS))
+    chosen = choose(targets & mask)
+    conditions = Conditions.of(facts, labels, *sizes, mask, chosen, ONE_DEVICE)
+    sample, size = ONE_DEVICE.sample((facts, labels), chosen, min(len(mask), SAMPLED_TARGETS))
     return conditions.rules(FailingRules()(conditions, *sample, size > np.arange(len(sample[1]))))

@@ -1,5 +1,5 @@
 import sys
 
-from cbslice_jax.cli import main
+from cbslice_jax.cli import process
 
-sys.exit(main())
+sys.exit(process())

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.kinds import Kinds, check_groups
-from cbslice_jax.core.support.blocks import map_rows, rows_per_block
+from cbslice_jax.core.support.blocks import choose, map_rows, rows_per_block
 from cbslice_jax.core.support.divergence import LOG_FLOOR, kl, kl_in_parts
 from cbslice_jax.core.support.numerics import ON, finite, full_precision
 from cbslice_jax.core.support.shapes import check_context, check_logits, one_row
@@ -56,7 +56,7 @@ def with_span(
     """A head on scores gets their percentiles as its `off` and `on`, unless it has its own."""
     if not head.needs_span:
         return head
-    sample, size = devices.sample(scores, usable, min(SPAN_ROWS, len(scores) * devices.size))
+    sample, size = devices.sample(scores, choose(usable), min(SPAN_ROWS, len(scores) * devices.size))
     return head.spanning(jnp.where(jnp.arange(len(sample))[:, None] < size, finite(sample), jnp.nan))
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
@@ -15,7 +16,15 @@ from cbslice_jax.core.change import num_classes, with_span
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.rules.rules import as_facts
 from cbslice_jax.core.rules.search import Conditions
-from cbslice_jax.core.support.blocks import map_rows, rows_per_block, sums_by, take
+from cbslice_jax.core.support.blocks import (
+    Chosen,
+    blocks_for,
+    choose,
+    map_rows,
+    rows_per_block,
+    sums_by,
+    take,
+)
 from cbslice_jax.core.support.numerics import as_float, finite, first_largest
 from cbslice_jax.core.support.shapes import check_classes, check_logits, check_shape
 from cbslice_jax.core.support.sharding import Devices
@@ -134,8 +143,8 @@ class Data:
     status: Int[Array, ""]
     _rows: Rows
     _context: PyTree
-    _is_correct: Bool[Array, " rows"]
-    _is_error: Bool[Array, " rows"]
+    _correct: Chosen
+    _errors: Chosen
     _devices: Devices = dataclasses.field(metadata={"static": True})
 
     @classmethod
@@ -164,15 +173,15 @@ class Data:
         status = devices.largest((jnp.where(mask, faults, 0)[:, None] & flags).max(0)).sum(dtype=jnp.int32)
 
         rows, usable = rows._replace(predictions=predictions), mask & (faults == 0)
-        is_error = usable & (predictions != rows.labels)
-        sizes, errors = devices.total(
-            (sums_by(rows.labels, usable.astype(jnp.int32), classes), is_error.sum(dtype=jnp.int32))
+        correct, wrong = (
+            choose(usable & flags) for flags in (predictions == rows.labels, predictions != rows.labels)
         )
+        sizes, errors = devices.total((sums_by(rows.labels, usable.astype(jnp.int32), classes), wrong.size))
         head = with_span(devices, head, rows.logits, usable)
         is_annotated = devices.total((~jnp.isnan(rows.concepts).all(1) & usable).sum(dtype=jnp.int32)) > 0
         facts, width = _seen_facts(rows, head, is_annotated), rows.logits.shape[1]
-        conditions = Conditions.of(facts, rows.labels, width, classes, usable, is_error, devices)
-        local = rows, context, usable & ~is_error, is_error, devices
+        conditions = Conditions.of(facts, rows.labels, width, classes, usable, wrong, devices)
+        local = rows, context, correct, wrong, devices
         status |= Status.NO_ERRORS.value * (errors == 0)
         return cls(head, classes, sizes, errors, is_annotated, conditions, status, *local)
 
@@ -200,17 +209,17 @@ class Data:
     @property
     def num_rows(self) -> int:
         """A bound on the number of rows, known while tracing."""
-        return len(self._is_error) * self._devices.size
+        return len(self._errors.order) * self._devices.size
 
     def errors(self, limit: int | None = 4096) -> Sample:
         """All misclassified rows, or `limit` of them from all over the data."""
-        return self._sample(self._is_error, limit)
+        return self._sample(self._errors, limit)
 
     def correct(self, limit: int | None = 4096) -> Sample:
         """The same for the rows that the model gets right."""
-        return self._sample(self._is_correct, limit)
+        return self._sample(self._correct, limit)
 
-    def _sample(self, chosen: Bool[Array, " rows"], limit: int | None) -> Sample:
+    def _sample(self, chosen: Chosen, limit: int | None) -> Sample:
         capacity = min(self.num_rows, limit or self.num_rows)
         (rows, context), size = self._devices.sample((self._rows, self._context), chosen, capacity)
         return Sample(rows._replace(logits=finite(rows.logits)), context, size)
@@ -230,30 +239,27 @@ class Data:
         Returns:
           This device's per-row results, with zeros for other rows, and the sums over all devices.
         """
-        errors, count = self.seen_conditions.order, self._is_error.sum(dtype=jnp.int32)
-        length = len(errors)
+        (errors, count), length = self._errors, len(self._errors.order)
         block = min(length, max(64, rows_per_block(cost)), max(256, length // 16))
 
         @jax.jit
-        def on_block(index: Int[Array, " block"]) -> tuple[T, U]:
-            is_real = index < length
-            rows, context, more = take(
-                (self._rows, self._context, extra), jnp.where(is_real, index, errors[0])
-            )
-            return function(rows._replace(logits=finite(rows.logits)), context, more, is_real)
+        def on_block(step: Int[Array, ""]) -> tuple[Int[Array, " block"], tuple[T, U]]:
+            places = step * block + jnp.arange(block)
+            index = take(errors, jnp.minimum(places, count - 1))
+            rows, context, more = take((self._rows, self._context, extra), index)
+            results = function(rows._replace(logits=finite(rows.logits)), context, more, places < count)
+            return jnp.where(places < count, index, length), results
 
         def add_block(step: Int[Array, ""], state: tuple[T, U]) -> tuple[T, U]:
-            places = step * block + jnp.arange(block)
-            index = jnp.where(places < count, take(errors, places), length)
-            per_row, sums = on_block(index)
+            index, (per_row, sums) = on_block(step)
             return (
                 jax.tree.map(lambda whole, part: whole.at[index].set(part, mode="drop"), state[0], per_row),
                 jax.tree.map(jnp.add, state[1], sums),
             )
 
-        per_row, sums = on_block.eval_shape(errors[:block])
+        per_row, sums = on_block.eval_shape(jax.ShapeDtypeStruct((), jnp.int32))[1]
         chex.assert_tree_shape_prefix(per_row, (block,))
         per_row = jax.tree.map(lambda part: jnp.zeros((length, *part.shape[1:]), part.dtype), per_row)
-        blocks = (count + block - 1) // block
-        per_row, sums = lax.fori_loop(0, blocks, add_block, (per_row, jax.tree.map(jnp.zeros_like, sums)))
+        start = per_row, jax.tree.map(jnp.zeros_like, sums)
+        per_row, sums = lax.fori_loop(np.int32(0), blocks_for(count, block), add_block, start)
         return per_row, self._devices.total(sums)

@@ -155,7 +155,8 @@ class ExplainByRepair:
 
         def profile(row: Rows, context: PyTree, _: Array) -> tuple[Array, Array, Array]:
             chance, is_own = kinds.probabilities(row.logits), jnp.arange(data.num_classes) == row.labels
-            wanted = jnp.where(jnp.isnan(row.concepts), usual[row.labels], row.concepts)
+            expected = take(usual, row.labels)
+            wanted = jnp.where(jnp.isnan(row.concepts), expected, row.concepts)
             before, after = (
                 (scores + jnp.where(is_own, -jnp.inf, 0)).max(-1) - take(scores.T, row.labels)
                 for scores in (
@@ -167,7 +168,7 @@ class ExplainByRepair:
             blame = jnp.abs(wanted - chance) * jnp.where(
                 kinds.is_grouped, kinds.over_group("max", made_up), made_up
             )
-            return blame, chance - usual[row.labels], _readings(chance, row.concepts)
+            return blame, chance - expected, _readings(chance, row.concepts)
 
         blame, contrast, readings = members.mean(profile, head.elements_per_row(*usual.shape[::-1]))
         rules, *figures = _describe(data, members)
@@ -176,6 +177,6 @@ class ExplainByRepair:
         scores = jnp.where(blame >= self.min_blame, 2 + blame, jnp.where(in_rule, 1.5, scores))
         concept = _best(scores, self.count)
         ecsa = members.mean(
-            lambda row, _, own: _ecsa(members, row, concept[own]), 4 * self.count * usual.shape[1]
+            lambda row, _, own: _ecsa(members, row, take(concept, own)), 4 * self.count * usual.shape[1]
         )
         return Explanation(_keywords(concept, ecsa, readings), rules, *figures)

@@ -55,17 +55,20 @@ class Slicer(NamedTuple):
 
     def scores(self, row: Rows) -> Float[Array, " components"]:
         """The unnormalised log-posterior of a row that is known as well as those that were fitted."""
+        return self._scored(row)[1]
+
+    def _scored(self, row: Rows) -> tuple[Float[Array, " features"], Float[Array, " components"]]:
         narrowed, model = self.selection.narrow(row, self.kinds), self.behaviour
         if model is None:
-            return self.mixture.log_joint(narrowed.logits)
-        meets = model.prior.rules.matches(row.facts, row.labels)
-        return model.mixture.expanded(model.features(narrowed)) + model.prior.given(row, meets)
+            return narrowed.logits, self.mixture.log_joint(narrowed.logits)
+        features, meets = model.features(narrowed), model.prior.rules.matches(row.facts, row.labels)
+        return features, model.mixture.expanded(features) + model.prior.given(row, meets)
 
     def fitted_verdict(self, row: Rows) -> Verdict:
         """The verdict by `scores`."""
         if (model := self.behaviour) is None:
             return self.plain_verdict(row)
-        features, scores = model.features(self.selection.narrow(row, self.kinds)), self.scores(row)
+        features, scores = self._scored(row)
         verdict = Verdict.of(model.mixture, features, scores, first_largest(scores), len(features))
         is_own = (model.component == verdict.slice) & (model.component >= 0)
         return verdict._replace(slice=jnp.where(is_own.any(), is_own.argmax().astype(jnp.int32), -1))

@@ -9,13 +9,14 @@ import pytest
 
 import cbslice_jax as cb
 from cbslice_jax import cli
+from cbslice_jax.cli import finding
 from tests.fixtures.toys import ERRORS, plain_report, toys, write_csv, write_npz
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "_cache_folder", lambda: None)
+    monkeypatch.setattr("cbslice_jax.cli.command._cache_folder", lambda: None)
     write_npz(tmp_path / "toys.npz")
     return lambda line: (cli.main(line.split()), *capsys.readouterr())
 
@@ -50,9 +51,7 @@ def test_a_table_without_a_head(run, tmp_path):
 
 def test_flags_choose_the_settings(run, monkeypatch):
     configs = []
-    monkeypatch.setattr(
-        cli.finding, "audit", lambda key, config, **_: configs.append(config) or plain_report()
-    )
+    monkeypatch.setattr(finding, "audit", lambda key, config, **_: configs.append(config) or plain_report())
     for flags in ("--paper", "--paper --slices 4", "--slices 4"):
         assert run(f"discover toys.npz --out out {flags}")[0] == 0
     assert configs == [cb.Config.paper(), cb.Config.paper(num_slices=4), cb.Config(num_slices=4)]

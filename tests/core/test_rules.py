@@ -12,6 +12,7 @@ from scipy.stats import chi2_contingency
 from cbslice_jax.auditing.rules import frequent_rules
 from cbslice_jax.core.rules.rules import as_facts
 from cbslice_jax.core.rules.search import Conditions, contrast
+from cbslice_jax.core.support.blocks import choose
 from cbslice_jax.core.support.numerics import full_precision
 from cbslice_jax.core.support.sharding import Devices
 
@@ -84,7 +85,7 @@ def test_random_errors_seldom_get_a_seed():
 def test_the_sample_holds_distinct_errors_from_the_whole_range(num_errors):
     rng = np.random.default_rng(num_errors)
     is_error, index = rng.permutation(300) < num_errors, np.arange(300)
-    sample, size = jax.jit(Devices().sample, static_argnums=2)(index, is_error, 50)
+    sample, size = jax.jit(Devices().sample, static_argnums=2)(index, choose(is_error), 50)
     drawn = np.asarray(sample)[:size]
     assert len(set(drawn)) == min(num_errors, 50)
     assert is_error[drawn].all()

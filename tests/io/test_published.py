@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 from scipy.special import softmax
 
 import cbslice_jax as cb
-from cbslice_jax import cli
+from cbslice_jax.cli import command
 from cbslice_jax.cli.options import read_input
 
 RNG = np.random.default_rng(0)
@@ -23,7 +23,7 @@ def read(tmp_path, monkeypatch):
     (tmp_path / "names.txt").write_text("\n".join(NAMES))
 
     def read(line):
-        options = cli._parser().parse_args(["discover", "--out", "out", *shlex.split(line)])
+        options = command._parser().parse_args(["discover", "--out", "out", *shlex.split(line)])
         return read_input(options.input, options)
 
     return read

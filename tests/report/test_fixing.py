@@ -147,7 +147,7 @@ def test_a_refit_matches_scikit_learn():
 
 
 def test_the_commands_repair_a_head_and_gate_a_change(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cli, "_cache_folder", lambda: None)
+    monkeypatch.setattr("cbslice_jax.cli.command._cache_folder", lambda: None)
     monkeypatch.chdir(tmp_path)
     write_npz(tmp_path / "old.npz")
     assert cli.main(["repair", "old.npz", "--out", "fix"]) == 0

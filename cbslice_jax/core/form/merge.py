@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from cbslice_jax.core.support.numerics import ratio
+from cbslice_jax.core.support.numerics import first_largest, ratio
 
 MOSTLY = 0.7
 
@@ -24,7 +24,7 @@ class Pairs(NamedTuple):
 
     @property
     def coherence(self) -> Float[Array, " components"]:
-        return jnp.clip(ratio(jnp.diag(self.cosines), jnp.diag(self.number)), 0, 1)
+        return jnp.clip(jnp.diag(ratio(self.cosines, self.number)), 0, 1)
 
     def similarity(self, floor: float) -> Float[Array, "components components"]:
         """The cosine between the components' true means, free of the noise in their estimates."""
@@ -33,12 +33,12 @@ class Pairs(NamedTuple):
 
 
 class _State(NamedTuple):
-    """`totals` has each component's size, and its errors that meet each rule."""
+    """`totals` has each component's size, and its errors that meet each rule; `owner` what it has joined."""
 
     pairs: Pairs
     totals: Float[Array, "1+components components"]
     has_rule: Bool[Array, " components"]
-    owner: Int[Array, " components"]
+    owner: Float[Array, "components components"]
 
 
 def merge(
@@ -62,31 +62,24 @@ def merge(
     """
     index = jnp.arange(posterior.shape[1])
 
-    def best(state: _State) -> tuple[Array, Array, Array]:
-        sizes, shares = state.totals[0], ratio(state.totals[1:], state.totals[0])
-        is_live, held = (sizes > 2) & (index > 0), resistance * state.has_rule
-        is_inside = (shares > MOSTLY) & state.has_rule[:, None]
-        scores = state.pairs.similarity(floor) - jnp.where(is_inside, 0, jnp.maximum(held[:, None], held))
-        scores = jnp.where(is_live[:, None] & is_live & (index[:, None] < index), scores, -jnp.inf).ravel()
-        return (
-            scores.argmax(),
-            is_inside.ravel()[scores.argmax()],
-            (scores.max() > threshold) & (is_live.sum() > fewest),
-        )
-
-    def join(carry: tuple[_State, Array, Array, Array]) -> tuple[_State, Array, Array, Array]:
-        (pairs, totals, has_rule, owner), pair, keeps_rule, _ = carry
-        into, gone = (index == each for each in jnp.divmod(pair, len(index)))
+    def join_best(carry: tuple[_State, Array]) -> tuple[_State, Bool[Array, ""]]:
+        pairs, totals, has_rule, owner = carry[0]
+        is_live, held = (totals[0] > 2) & (index > 0), resistance * has_rule
+        is_inside = (ratio(totals[1:], totals[0]) > MOSTLY) & has_rule[:, None]
+        scores = pairs.similarity(floor) - jnp.where(is_inside, 0, jnp.maximum(held[:, None], held))
+        scores = jnp.where(is_live[:, None] & is_live & (index[:, None] < index), scores, -jnp.inf)
+        joins = (scores.max() > threshold) & (is_live.sum() > fewest)
+        is_best = (index[:, None] * len(index) + index == first_largest(scores.ravel())) & joins
+        into, gone = is_best.any(1), is_best.any(0)
 
         def added(columns: Array) -> Array:
             return jnp.where(gone, 0, columns + into * jnp.where(gone, columns, 0).sum(-1, keepdims=True))
 
-        has_rule &= ~gone & (keeps_rule | ~into)
-        owner = jnp.where(gone[owner], into.argmax(), owner)
-        state = _State(Pairs(*(added(added(each).T) for each in pairs)), added(totals), has_rule, owner)
-        return state, *best(state)
+        has_rule &= ~gone & ((is_best & is_inside).any() | ~into)
+        pairs = Pairs(*(added(added(each).T) for each in pairs))
+        return _State(pairs, added(totals), has_rule, added(owner)), joins
 
     totals = jnp.column_stack([jnp.ones_like(posterior[:, 0]), meets]).T @ posterior
-    start = _State(Pairs.of(posterior, directions), totals, has_rule, index)
-    end = lax.while_loop(lambda carry: carry[-1], join, (start, *best(start)))[0]
-    return posterior @ (end.owner[:, None] == index).astype(posterior.dtype), end.has_rule
+    start = _State(Pairs.of(posterior, directions), totals, has_rule, jnp.eye(len(index), dtype=totals.dtype))
+    end = lax.while_loop(lambda carry: carry[1], join_best, (start, jnp.bool_(True)))[0]
+    return posterior @ end.owner, end.has_rule

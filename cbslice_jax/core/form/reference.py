@@ -68,14 +68,12 @@ class Reference(NamedTuple):
         rows, width = correct.rows, correct.rows.logits.shape[1]
         means = class_means(jnp.concatenate([rows.logits, rows.concepts], 1), correct, classes)
         logits, concepts = means[:, :width], means[:, width:]
-        residuals, unusual = (
-            rows.logits - logits[rows.labels],
-            jnp.nan_to_num(rows.concepts - concepts[rows.labels]),
-        )
+        usual_logits, usual_concepts = take((logits, concepts), rows.labels)
+        residuals, unusual = rows.logits - usual_logits, jnp.nan_to_num(rows.concepts - usual_concepts)
 
         # Where no annotation varies within a class, the slope between classes stands in.
         centre = correct.shares @ rows.logits
-        overall = jnp.nan_to_num(rows.concepts - correct.shares @ concepts[rows.labels])
+        overall = jnp.nan_to_num(rows.concepts - correct.shares @ usual_concepts)
         slope = ratio(
             correct.shares @ (unusual * residuals + 0.01 * overall * (rows.logits - centre)),
             correct.shares @ (unusual**2 + 0.01 * overall**2) + 1e-6,

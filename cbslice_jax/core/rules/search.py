@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
-from cbslice_jax.core.support.blocks import positions, rows_per_block, sum_blocks, take
+from cbslice_jax.core.support.blocks import Chosen, blocks_for, choose, rows_per_block, sum_blocks, take
 from cbslice_jax.core.support.numerics import first_largest
 from cbslice_jax.core.support.sharding import Devices
 
@@ -30,18 +30,16 @@ def _words(rows: int) -> int:
     return -(-rows // 1024) * 32
 
 
-def pack(
-    flags: Callable[[Int[Array, " words"]], Bool[Array, "words sets"]], order: Int[Array, " rows"]
-) -> UInt32[Array, "sets words"]:
-    """Bitsets of 32 rows a word, in this order. `flags` tells which sets hold the given rows."""
-    places = jnp.arange(_words(len(order)), dtype=jnp.uint32) * 32
+def pack(facts: Int[Array, "rows facts"], order: Int[Array, " rows"]) -> UInt32[Array, "2*facts words"]:
+    """The rows where each fact holds, and where it fails: 32 a word in this order, and then filler."""
+    places = 32 * jnp.arange(_words(len(order)), dtype=jnp.int32)
 
-    def add_bit(words: Array, bit: Array) -> tuple[Array, None]:
-        is_set = flags(take(order, places + bit)) & (places + bit < len(order))[:, None]
-        return words | is_set.astype(jnp.uint32) << bit, None
+    def add_bit(step: Int[Array, ""], sets: tuple[Array, Array]) -> tuple[Array, Array]:
+        some = take(facts, take(order, places + 31 - step))
+        return sets[0] << 1 | (some == 1), sets[1] << 1 | (some == 0)
 
-    empty = jnp.zeros(jax.eval_shape(flags, places).shape, jnp.uint32)
-    return lax.scan(add_bit, empty, jnp.arange(32, dtype=jnp.uint32))[0].T
+    empty = jnp.zeros((len(places), facts.shape[1]), jnp.uint32)
+    return jnp.concatenate(lax.fori_loop(0, 32, add_bit, (empty, empty)), 1).T
 
 
 def pack_by(index: Int[Array, " rows"], count: int) -> UInt32[Array, "count words"]:
@@ -139,14 +137,17 @@ class Conditions:
         concepts: int,
         classes: int,
         usable: Bool[Array, " rows"],
-        is_error: Bool[Array, " rows"],
+        errors: Chosen,
         devices: Devices,
     ) -> Self:
-        order, facts = positions(is_error), jnp.where(usable[:, None], facts, -1)
-        bits = [pack(lambda rows, v=value: take(facts, rows) == v, order) for value in (1, 0)]
-        rows, errors = (pack_by(take(flags, order) - 1, 1) for flags in (usable, is_error))
-        bits = jnp.concatenate([rows, *bits, pack_by(take(labels, order), classes) & rows])
-        return cls(bits, errors[0], order, concepts, facts.shape[1], devices)
+        order = errors.order
+        by_label = pack_by(take(jnp.where(usable, labels, -1), order), classes)
+        rows = lax.reduce(by_label, np.uint32(0), lax.bitwise_or, (0,))
+        left = jnp.maximum(errors.size - 32 * jnp.arange(len(rows), dtype=jnp.int32), 0).astype(jnp.uint32)
+        bits = jnp.concatenate([rows[None], pack(facts, order) & rows, by_label])
+        return cls(
+            bits, jnp.where(left < 32, (1 << left) - 1, EVERY_ROW), order, concepts, facts.shape[1], devices
+        )
 
     @property
     def rows(self) -> UInt32[Array, " words"]:
@@ -191,7 +192,7 @@ class Conditions:
         rows = self.meeting(numbers)
         hits, size = self.tally(rows & targets), self.tally(rows)
         gain = contrast(hits, size, self.tally(targets), self.tally(self.rows))
-        return Candidate(hits, size, gain, self.costs[numbers].sum(-1))
+        return Candidate(hits, size, gain, take(self.costs, numbers).sum(-1))
 
     def search(
         self,
@@ -232,8 +233,7 @@ class Conditions:
     ) -> Int[Array, "slices places"]:
         """Each slice's `known` rule, or else one that covers half of it and best sets it apart."""
         sizes = self.tally(members)
-        is_wanted = (sizes > 0) & ~known.any(1)
-        wanted, count = positions(is_wanted), is_wanted.sum(dtype=jnp.int32)
+        wanted, count = choose((sizes > 0) & ~known.any(1))
 
         def describe_some(step: Int[Array, ""], rules: Int[Array, "slices places"]) -> Array:
             some = take(
@@ -245,4 +245,4 @@ class Conditions:
 
             return rules.at[some].set(self.search(take(members, some), jnp.zeros_like(some), score)[0])
 
-        return lax.fori_loop(0, (count + DESCRIBED_AT_ONCE - 1) // DESCRIBED_AT_ONCE, describe_some, known)
+        return lax.fori_loop(0, blocks_for(count, DESCRIBED_AT_ONCE), describe_some, known)

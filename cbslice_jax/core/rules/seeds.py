@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from cbslice_jax.core.rules.rules import MAX_CONDITIONS
 from cbslice_jax.core.rules.search import Candidate, Conditions, conditions_met
-from cbslice_jax.core.support.blocks import positions, take
+from cbslice_jax.core.support.blocks import choose, take
 
 COMPARED_ERRORS = 64
 
@@ -79,7 +79,7 @@ class FailingRules:
             is_retry = state.pattern.any()
             targets = lax.cond(is_retry, with_pattern, lambda state: state.unclaimed, state)
             candidates, merits = conditions.search(targets[None], starts, merit)
-            rule = candidates[merits.argmax()]
+            rule = take(candidates, merits.argmax())
 
             members = state.sample_unclaimed & met[:, rule].all(1)
             is_coincidence, pattern = _coincidence(met, members, (rule > 0).sum(), conditions.num_facts)
@@ -110,12 +110,15 @@ def _coincidence(
 
     Where whole species share their annotations, some short rule covers any two failing species.
     """
-    ordinals = jnp.arange(COMPARED_ERRORS) * members.sum() // COMPARED_ERRORS
-    rows = take(met, take(positions(members), ordinals))
+    order, size = choose(members)
+    rows = take(
+        met,
+        take(order, lax.div(jnp.arange(COMPARED_ERRORS, dtype=jnp.int32) * size, jnp.int32(COMPARED_ERRORS))),
+    )
     present = rows[:, 1 : 1 + facts]
     differences = (present[:, None] != present[None]).sum(-1, dtype=jnp.int32)
     twins = (differences == 0).sum(1, dtype=jnp.int32)
     commonest = twins.argmax()
     are_few = twins.sum() * (1 + length) > COMPARED_ERRORS**2
-    are_unrelated = differences[commonest].sum() >= 2 * jnp.maximum(COMPARED_ERRORS - twins[commonest], 1)
-    return are_few & are_unrelated & members.any(), rows[commonest]
+    are_unrelated = take(differences, commonest).sum() >= 2 * jnp.maximum(COMPARED_ERRORS - twins.max(), 1)
+    return are_few & are_unrelated & (size > 0), take(rows, commonest)

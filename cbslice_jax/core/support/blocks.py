@@ -1,7 +1,7 @@
 """Loops over blocks of rows, which keep memory bounded and the working set in cache."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,15 @@ def on_cpu() -> bool:
 def rows_per_block(elements_per_row: int) -> int:
     """How many rows to process at once, given the size of a row's largest intermediate."""
     return max(1, (CPU_BLOCK_ELEMENTS if on_cpu() else ACCELERATOR_BLOCK_ELEMENTS) // elements_per_row)
+
+
+def blocks_for(count: Any, block: int) -> Any:
+    """How many blocks hold `count` rows. Flooring a traced quotient takes ten operations, and this one."""
+    return (
+        -(-count // block)
+        if isinstance(count, int)
+        else lax.div(count + block - 1, jnp.asarray(block, count.dtype))
+    )
 
 
 def num_rows(rows: PyTree, axis: int = 0) -> int:
@@ -85,17 +94,24 @@ def sum_blocks(
 
     return lax.fori_loop(
         0,
-        (count + block - 1) // block,
+        blocks_for(count, block),
         lambda step, total: jax.tree.map(jnp.add, total, term(step)),
         _zeros(term.eval_shape(0)),
     )
 
 
+class Chosen(NamedTuple):
+    """The indices of some rows, followed by those of the others; and how many were chosen."""
+
+    order: Int[Array, " rows"]
+    size: Int[Array, ""]
+
+
 @jax.jit
-def positions(chosen: Bool[Array, " rows"]) -> Int[Array, " rows"]:
-    """The indices of the chosen rows, followed by those of the others."""
-    index, so_far = jnp.arange(len(chosen), dtype=jnp.int32), jnp.cumsum(chosen, dtype=jnp.int32)
-    return index.at[jnp.where(chosen, so_far - 1, so_far[-1] + index - so_far)].set(index)
+def choose(flags: Bool[Array, " rows"]) -> Chosen:
+    index, so_far = jnp.arange(len(flags), dtype=jnp.int32), jnp.cumsum(flags, dtype=jnp.int32)
+    place = jnp.where(flags, so_far - 1, so_far[-1] + index - so_far)
+    return Chosen(index.at[place].set(index, wrap_negative_indices=False), so_far[-1])
 
 
 def sums_by(index: Int[Array, " rows"], values: Array, count: int) -> Array:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
-from jaxtyping import Array, Bool, Int, PyTree
+from jaxtyping import Array, Int, PyTree
 
-from cbslice_jax.core.support.blocks import num_rows, positions, take
+from cbslice_jax.core.support.blocks import Chosen, num_rows, take
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -42,31 +42,36 @@ class Devices(NamedTuple):
             dtype=count.dtype
         )
 
-    def sample(self, rows: T, chosen: Bool[Array, " rows"], capacity: int) -> tuple[T, Int[Array, ""]]:
+    def sample(self, rows: T, chosen: Chosen, capacity: int) -> tuple[T, Int[Array, ""]]:
         """All chosen rows if they fit, or else one from each of equally long runs; and how many that is.
 
         Zeros fill the other places. Every device gets the same sample, however the rows are split.
         """
-        here = chosen.sum(dtype=jnp.int32)
-        everywhere, place = self.total(here), np.arange(capacity, dtype=np.int32)
-        length, longer = (
-            op(jnp.maximum(everywhere, capacity), np.int32(capacity)) for op in (lax.div, lax.rem)
-        )
-        start, stop = (i * length + (i * (longer / capacity)).astype(jnp.int32) for i in (place, place + 1))
-        # Irregular steps, so that a period in the rows does not bias the sample.
-        jitter = np.random.default_rng(0).random(capacity, np.float32)
-        ordinal = start + (jitter * (stop - start)).astype(jnp.int32) - self.before(here)
-        is_here = (ordinal >= 0) & (ordinal < here)
+        everywhere, ordinal = self.total(chosen.size), jnp.arange(capacity, dtype=jnp.int32)
+        if capacity < len(chosen.order) * self.size:
+            ordinal = _one_of_each_run(jnp.maximum(everywhere, capacity), capacity)
+        ordinal -= self.before(chosen.size)
+        is_here = (ordinal >= 0) & (ordinal < chosen.size)
 
         def collect(array: Array) -> Array:
             own = jnp.where(is_here.reshape(-1, *[1] * (array.ndim - 1)), array, jnp.zeros((), array.dtype))
             return self.total(own).astype(array.dtype)
 
-        sample = jax.tree.map(collect, take(rows, take(positions(chosen), ordinal)))
+        sample = jax.tree.map(collect, take(rows, take(chosen.order, ordinal)))
         return sample, jnp.minimum(everywhere, capacity)
 
 
 ONE_DEVICE = Devices()
+
+
+def _one_of_each_run(total: Int[Array, ""], runs: int) -> Int[Array, " runs"]:
+    length, longer = (op(total, np.int32(runs)) for op in (lax.div, lax.rem))
+    run = np.arange(runs + 1, dtype=np.int32)
+    starts = run * length + (run * (longer / runs)).astype(jnp.int32)
+    # Irregular steps, so that a period in the rows does not bias the sample.
+    return starts[:-1] + (np.random.default_rng(0).random(runs, np.float32) * jnp.diff(starts)).astype(
+        jnp.int32
+    )
 
 
 def is_at_hand(arrays: PyTree) -> bool:
