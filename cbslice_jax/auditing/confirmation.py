@@ -54,8 +54,10 @@ def log_fisher(
 
     On each side, a subject counts once, and fails by the share of its rows there that do.
     """
-    log_p = log_hypergeometric_tail(is_error[inside].sum(), inside.sum(), is_error.sum(), len(inside))
-    if np.bincount(subjects).max() == 1:
+    log_p = log_hypergeometric_tail(
+        *map(np.count_nonzero, (is_error & inside, inside, is_error)), len(inside)
+    )
+    if (subjects[1:] > subjects[:-1]).all():  # Each row is its own.
         return log_p
     rows, errors = (np.bincount(2 * subjects + inside, w, 2 * subjects.max() + 2) for w in (None, is_error))
     counted, failed = (rows > 0).reshape(-1, 2).sum(0), (errors / rows.clip(1)).reshape(-1, 2).sum(0)

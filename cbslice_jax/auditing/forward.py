@@ -11,7 +11,7 @@ from cbslice_jax.core.heads import BaseHead, LinearHead, MLPHead, two_or_more
 from cbslice_jax.core.support.padding import pad_rows
 
 BLOCK_ROWS = 2048
-BLOCK_SCORES = 2**22
+BLOCK_SCORES = 2**18
 
 
 def take_rows(context: PyTree, rows: Any) -> PyTree:
@@ -36,17 +36,19 @@ def predict(
 ) -> Int[np.ndarray, " n"]:
     predictions = np.empty(len(logits), np.int32)
     block = (
-        BLOCK_SCORES // max(np.shape(head.weight)) if isinstance(head, LinearHead | MLPHead) else BLOCK_ROWS
+        max(256, BLOCK_SCORES // max(np.shape(head.weight)))
+        if isinstance(head, LinearHead | MLPHead)
+        else BLOCK_ROWS
     )
     for start in range(0, len(logits), block):
         rows = slice(start, start + block)
         scores = class_scores(head, logits[rows], take_rows(context, rows))
+        predictions[rows] = best = scores.argmax(axis=1)
         # A class may be masked with -inf, but the best score must be a number.
-        if not (usable := np.isfinite(scores.max(axis=1))).all():
+        if not (usable := np.isfinite(scores[np.arange(len(best)), best])).all():
             raise ValueError(
                 f"head returns NaN or infinity at row {start + usable.argmin()}: check its weights."
             )
-        predictions[rows] = scores.argmax(axis=1)
     return predictions
 
 

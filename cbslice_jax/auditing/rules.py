@@ -47,8 +47,12 @@ class Rule(NamedTuple):
     def matches(
         self, facts: Int[np.ndarray, "n facts"], labels: Int[np.ndarray, " n"]
     ) -> Bool[np.ndarray, " n"]:
-        fields: Any = -1 if self.label is None else self.label, *np.array(self.terms, int).reshape(-1, 2).T
-        return np.asarray(Rules(*fields).matches(facts[:, None], labels))[:, 0]  # type: ignore[arg-type]
+        # Each term reads only the rows that are left, which are soon few.
+        is_met = np.ones(len(labels), bool) if self.label is None else labels == self.label
+        for fact, holds in self.terms:
+            rows = np.flatnonzero(is_met)
+            is_met[rows] = facts[rows, fact] == holds
+        return is_met
 
 
 class Vocabulary(NamedTuple):

@@ -45,8 +45,9 @@ def _identical(*tables: Float[np.ndarray, "n k"]) -> Int[np.ndarray, " n"]:
         for start in range(0, table.shape[1], HASHED_AT_ONCE):
             bits = np.ascontiguousarray(table[rows, start : start + HASHED_AT_ONCE]).view(np.uint32)
             hashes += (bits ^ bits >> 16) @ rng.integers(2**64, size=bits.shape[1], dtype=np.uint64)
-            _, group, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-            rows, hashes = rows[counts[group] > 1], hashes[counts[group] > 1]
+            ordered = np.sort(hashes)
+            recurs = np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])
+            rows, hashes = rows[recurs], hashes[recurs]
     result[rows] = rows[_first_alike(hashes)]
     return result
 
@@ -56,9 +57,9 @@ def _originals(
 ) -> Int[np.ndarray, " n"]:
     """The row that each is a copy of, or itself."""
     alike, rows = _identical(logits, *([] if concepts is None else [concepts])), np.arange(len(logits))
-    distinct, group, counts = np.unique(alike, return_inverse=True, return_counts=True)
-    if len(distinct) == len(rows):
+    if (alike == rows).all():
         return rows
+    distinct, group, counts = np.unique(alike, return_inverse=True, return_counts=True)
     # Coarse outputs coincide by chance, but not always in multiples of one number.
     order, times = np.argsort(group, kind="stable"), np.gcd.reduce(counts) if len(counts) > 7 else 1
     in_batches = order[rows // times * times][np.argsort(order)]

@@ -37,10 +37,11 @@ class Problem(NamedTuple):
     given: Any = None
 
     def padded(self) -> "Problem":
+        """On the device, or each stage would make its own copy."""
         size = padded_size(length := len(self.rows[0]))
         mask = np.pad(np.ones(length, bool) if self.mask is None else np.bool_(self.mask), (0, size - length))
         rows, context, given = pad_rows((self.rows, self.context, self.given), size)
-        return Problem(self.key, self.head, rows, context, mask, given)
+        return jax.device_put(Problem(self.key, self.head, rows, context, mask, given))
 
 
 class Progress(NamedTuple):
@@ -89,13 +90,12 @@ def _explain_and_rank(problem: Problem, progress: Progress, *, recipe: Recipe, n
 
 
 def stages(problem: Problem, recipe: Recipe) -> Stages:
-    """`run` in parts, for one device. On a small input, only the search and long training are slow."""
+    """`run` in parts, for one device. Optimising pays only for those whose work is large."""
     logits = problem.rows[0]
     is_large = logits.size * (1 + num_classes(problem.head, logits, problem.context) // 64) > SMALL
-    is_brief = (
-        isinstance(recipe.form, FormFromBehaviour) and recipe.form.training.batches_per_epoch is not None
-    )
-    return {_select: is_large, _search: True, _form: is_large or not is_brief, _explain_and_rank: is_large}
+    form = recipe.form
+    is_brief = isinstance(form, FormFromBehaviour) and form.max_errors and form.training.batches_per_epoch
+    return {_select: is_large, _search: True, _form: not is_brief, _explain_and_rank: is_large}
 
 
 @functools.partial(jax.jit, static_argnames=("recipe", "num_given"))
