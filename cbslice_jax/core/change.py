@@ -141,7 +141,9 @@ def ecsa(
 @full_precision
 def _ecsa(mixture: Mixture, kinds: Kinds, concept_logits: Array) -> Float[Array, "rows concepts"]:
     def on_device(_: object, shared: tuple[Mixture, Kinds], rows: Array) -> tuple[Array, None]:
-        block = rows_per_block(shared[0].means.size)
+        # Groups need a copy of the row for each intervention; otherwise the shifts are never stored.
+        size = mixture.means.size
+        block = rows_per_block(2 * rows.shape[1] * size if kinds.groups else size // 4 + 1)
         return map_rows(lambda logits: _slice_change(*shared, finite(logits)), rows, block=block), None
 
     return per_device(on_device, (mixture, kinds), concept_logits)[0]

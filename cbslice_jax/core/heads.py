@@ -185,11 +185,10 @@ class LinearHead(BaseHead):
         weight -= (weight.max(-1, keepdims=True) + weight.min(-1, keepdims=True)) / 2
 
         def by_products() -> Float[Array, " concepts"]:
-            up, down = (kl_after_unit_shifts(sign * weight, self(logits)) for sign in (1, -1))
             chances = self.kinds.weights(logits)
             moves = (self._settings(logits, on)[0] != self.consumed(logits) for on in (False, True))
             flips = sum(chance * moved for chance, moved in zip(chances, moves, strict=True))
-            return flips * jnp.where(logits > 0, down, up)
+            return flips * kl_after_unit_shifts(weight, logits <= 0, self(logits))
 
         return lax.cond(
             weight.max() <= MAX_EXPONENT, by_products, lambda: BaseHead.ectp(self, logits, context)
@@ -201,7 +200,7 @@ class LinearHead(BaseHead):
 
     def elements_per_row(self, concepts: int, classes: int) -> int:
         if self._uses_products:
-            return 2 * max(concepts, classes)
+            return max(concepts, classes)
         if self.concept_groups:
             return 2 * concepts * classes
         # Shifted logits are fused into the sums over classes, and with two classes never stored.

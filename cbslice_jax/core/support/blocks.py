@@ -59,15 +59,19 @@ def map_rows(function: Callable[..., T], *rows: PyTree, block: int) -> T:
     if length <= block:
         return batched(*rows)
 
-    def write(step: Int[Array, ""], results: T) -> T:
-        some, start = _block_at(rows, step, block)
+    def write(results: T, part: T, start: Int[Array, ""]) -> T:
         return jax.tree.map(
-            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, start, 0),
-            results,
-            jax.checkpoint(batched, prevent_cse=False)(*some),
+            lambda whole, own: lax.dynamic_update_slice_in_dim(whole, own, start, 0), results, part
         )
 
-    return lax.fori_loop(0, -(-length // block), write, _zeros(jax.eval_shape(batched, *rows)))
+    # A block is written a turn late: a CPU runs a kernel on one core if it is fused with the writing.
+    def turn(step: Int[Array, ""], state: tuple[T, T, Array]) -> tuple[T, T, Array]:
+        some, start = _block_at(rows, step, block)
+        return write(*state), jax.checkpoint(batched, prevent_cse=False)(*some), start
+
+    results = _zeros(jax.eval_shape(batched, *rows))
+    nothing = _block_at(results, jnp.zeros((), int), block)
+    return write(*lax.fori_loop(0, blocks_for(length, block), turn, (results, *nothing)))
 
 
 def sum_blocks(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from cbslice_jax.core.support.numerics import PROBABILITY_FLOOR
 
@@ -45,15 +45,18 @@ def kl_in_parts(
 
 
 def kl_after_unit_shifts(
-    shifts: Float[Array, "concepts outcomes"], before: Float[Array, " outcomes"]
+    shifts: Float[Array, "concepts outcomes"],
+    is_added: Bool[Array, " concepts"],
+    before: Float[Array, " outcomes"],
 ) -> Float[Array, " concepts"]:
-    """`kl(before + shifts, before)` as matrix products, for shifts that all rows share.
+    """`kl(before ± shifts, before)` as matrix products, for shifts that all rows share.
 
     Exact while each row of `shifts` lies within ±`MAX_EXPONENT`.
     """
     log_before = jax.nn.log_softmax(before)
-    probabilities, factors = jnp.exp(log_before), jnp.exp(shifts)
-    floored_by = jnp.minimum(log_before - LOG_FLOOR, 0)
-    total = factors @ probabilities
-    log_ratio = (factors * shifts) @ probabilities + factors @ (probabilities * floored_by)
+    probabilities, floored_by = jnp.exp(log_before), jnp.minimum(log_before - LOG_FLOOR, 0)
+    both = jnp.concatenate([shifts, -shifts]).T
+    factors = jnp.exp(both)
+    sums = probabilities @ factors, probabilities @ (factors * both) + (probabilities * floored_by) @ factors
+    total, log_ratio = (jnp.where(is_added, *jnp.split(each, 2)) for each in sums)
     return jnp.maximum(log_ratio / total - jnp.log(total), 0)
