@@ -49,8 +49,12 @@ def read_column(value: Any, argument: str, rows: int) -> ClassColumn:
     array = check_column(value, argument, rows)
     is_text = isinstance(array[0], str)
     if array.dtype.kind == "O":
-        array = np.array(["" if item is None else str(item) for item in array], np.dtypes.StringDType())
-    distinct, positions = np.unique(array, return_inverse=True)
+        # Hashing texts is several times quicker than sorting them.
+        texts = ["" if item is None else str(item) for item in array]
+        place = {text: index for index, text in enumerate(sorted(set(texts)))}
+        distinct, positions = np.array([*place], object), np.fromiter(map(place.get, texts), np.intp)
+    else:
+        distinct, positions = np.unique(array, return_inverse=True)
     check_class_count(len(distinct), argument)
     words = [tidy(item) for item in distinct.tolist()]
     numbers = [_whole_number(word) for word in words]

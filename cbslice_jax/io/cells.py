@@ -85,7 +85,7 @@ class NumberParser:
         return numbers
 
     def _numbers(self, column: Column, words: dict[str, float], cure: str) -> Float[np.ndarray, " rows"]:
-        if pa.types.is_floating(column.cells.type):
+        if pa.types.is_floating(column.cells.type) or pa.types.is_integer(column.cells.type):
             return column.cells.to_numpy(zero_copy_only=False)
         if not words and len(self._first_use) == 1 and "." in self._first_use:
             with contextlib.suppress(pa.ArrowException):

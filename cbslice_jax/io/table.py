@@ -5,6 +5,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from cbslice_jax.io.columns import CONCEPT_KEYS, Naming, Role, find_layout, prop
 from cbslice_jax.names import fold
 
 HEADER_SEARCH_LINES = 50
-BLOCK_BYTES = 2**24
+BLOCK_BYTES, BATCH_ROWS = 2**24, 30_000
 NEEDED = {
     "outputs": "no header names the concepts' outputs, as logit:NAME, prob:NAME or score:NAME",
     "true": "there are no annotations, as true:NAME",
@@ -41,13 +42,22 @@ def read_table(path: Path, naming: Naming, needs: Sequence[str]) -> dict[str, An
         header, batches = (
             _open_parquet(path) if path.suffix.lower() == ".parquet" else _open_text(path, naming)
         )
-        return _collect(header, batches, naming, needs)
+        return _collect(header, _read_ahead(batches), naming, needs)
     except (UnicodeDecodeError, pa.ArrowException, csv.Error) as error:
         if isinstance(error, UnicodeDecodeError) or "UTF8" in str(error):
             raise ValueError(f'{path} is not UTF-8 text: save it as "CSV UTF-8".') from error
         raise ValueError(f"{path} is truncated, damaged or has no rows: {str(error)[:200]}") from error
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
+
+
+def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """The next batch is parsed on another core while this one is converted."""
+    with ThreadPoolExecutor(1) as reader:
+        pending = reader.submit(next, batches, None)
+        while (batch := pending.result()) is not None:
+            pending = reader.submit(next, batches, None)
+            yield batch
 
 
 def _open_parquet(path: Path) -> tuple[list[str], Iterator[Batch]]:
@@ -62,7 +72,7 @@ def _open_parquet(path: Path) -> tuple[list[str], Iterator[Batch]]:
 
     def batches() -> Iterator[Batch]:
         start = 0
-        for batch in file.iter_batches():
+        for batch in file.iter_batches(BATCH_ROWS):
             rows = np.arange(start, start := start + len(batch))
             counted = [pa.array(each.start + each.step * rows) for each in index.values()]
             yield Batch(batch.columns + counted, rows + 1)
@@ -147,7 +157,8 @@ def _open_text(path: Path, naming: Naming) -> tuple[list[str], Iterator[Batch]]:
 def _check_quotes_closed(batch: Batch, separator: str, header: list[str], numeric: list[int]) -> None:
     """A stray quote would silently swallow the rows below it, so no cell may hold the makings of a row."""
     for place, column in enumerate(batch.columns):
-        if not re.search(b"[\r\n]", column.buffers()[2] or b""):
+        content = bytes(column.buffers()[2] or b"")
+        if b"\n" not in content and b"\r" not in content:
             continue
         for line, text in zip(batch.lines, column.to_pylist(), strict=True):
             lines = [each.split(separator) for each in text.splitlines() if each.strip(f" {separator}")]
