@@ -13,7 +13,7 @@ from cbslice_jax.auditing.rules import frequent_rules
 from cbslice_jax.core.rules.rules import as_facts
 from cbslice_jax.core.rules.search import Conditions, contrast
 from cbslice_jax.core.support.blocks import choose
-from cbslice_jax.core.support.numerics import full_precision
+from cbslice_jax.core.support.numerics import first_largest, full_precision
 from cbslice_jax.core.support.sharding import Devices
 
 ROWS, CONCEPTS = 1200, 24
@@ -90,3 +90,28 @@ def test_the_sample_holds_distinct_errors_from_the_whole_range(num_errors):
     assert len(set(drawn)) == min(num_errors, 50)
     assert is_error[drawn].all()
     assert np.diff(np.r_[0, np.cumsum(is_error)[drawn], num_errors]).max() <= 2 * -(-num_errors // 50)
+
+
+@jax.jit
+@full_precision
+def counted(facts, labels, usable, is_error, numbers):
+    conditions = Conditions.of(facts, labels, 3, 2, usable, choose(is_error & usable), Devices())
+    return conditions.judge(numbers, conditions.errors)[:2], conditions.rules(numbers)
+
+
+@seeded
+@given(st.integers(0, 999), st.sampled_from([0, 0.03, 0.5, 1]))
+def test_bitsets_count_what_brute_force_counts(seed, error_rate):
+    rng = np.random.default_rng(seed)
+    facts, labels = rng.integers(-1, 2, (1100, 3), np.int8), rng.integers(2, size=1100)
+    usable, is_error = rng.random(1100) < 0.9, rng.random(1100) < error_rate
+    numbers = np.column_stack([rng.integers(7, size=(20, 3)), rng.choice([0, 7, 8], 20)])
+    (hits, size), rules = jax.device_get(counted(facts, labels, usable, is_error, numbers))
+    meets = rules.matches(facts, labels) & usable[:, None]
+    np.testing.assert_array_equal([hits, size], [meets[is_error].sum(0), meets.sum(0)])
+
+
+@seeded
+@given(st.lists(st.sampled_from([-np.inf, -1.0, 0.0, 2.0, np.inf]), min_size=6, max_size=6))
+def test_the_first_largest_is_numpys_argmax(values):
+    assert first_largest(jnp.array(values)) == np.argmax(values)

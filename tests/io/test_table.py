@@ -88,6 +88,15 @@ def test_parquet(tmp_path, monkeypatch):
         read_rows(tmp_path / "rows.parquet")
 
 
+def test_parquet_with_whole_numbers_and_gaps_over_several_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "BATCH_ROWS", 2)
+    columns = {"prob:red": pa.array([0, 1, 1], pa.uint8()), "true:red": pa.array([1, None, 0], pa.int8())}
+    pyarrow.parquet.write_table(pa.table(columns), tmp_path / "rows.parquet")
+    arrays = read_rows(tmp_path / "rows.parquet")
+    assert (arrays["concept_logits"][:, 0] > 0).tolist() == [False, True, True]
+    np.testing.assert_array_equal(arrays["concepts"][:, 0], [1, np.nan, 0])
+
+
 def test_parquet_with_binary_columns(tmp_path):
     key, png = uuid.UUID(int=2**127 + 5), b"\x89PNG"
     for images in ([png], [{"bytes": png, "path": None}]):

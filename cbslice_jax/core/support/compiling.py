@@ -64,6 +64,9 @@ def compile_stages(
 
 def run_stages(stages: Stages, *arguments: Any, **static: Any) -> Any:
     """The last stage's result. Each starts as soon as it is compiled."""
+    if jax.config.jax_disable_jit:
+        return chain((functools.partial(stage, **static) for stage in stages), arguments)
+    # Called through `jit`, which finds the compiled program, and compiles another if devices differ.
     compiled = compile_stages(stages, arguments, static, Lowered.compile)
     ready = (quick_jit(*stage, *static) for stage, _ in zip(stages.items(), compiled, strict=True))
     return chain((functools.partial(stage, **static) for stage in ready), arguments)
