@@ -16,7 +16,15 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
-from cbslice_jax.core.support.blocks import Chosen, blocks_for, choose, rows_per_block, sum_blocks, take
+from cbslice_jax.core.support.blocks import (
+    Chosen,
+    blocks_for,
+    choose,
+    on_cpu,
+    rows_per_block,
+    sum_blocks,
+    take,
+)
 from cbslice_jax.core.support.numerics import first_largest
 from cbslice_jax.core.support.sharding import Devices
 
@@ -207,7 +215,8 @@ class Conditions:
         """
         costs, searches, words = self.costs, len(first), len(self.rows)
         all_hits, all_size = self.tally(targets)[:, None], self.tally(self.rows)
-        error_words, depth = (self.errors > 0).sum(dtype=jnp.int32), min(searches, len(costs))
+        # An accelerator would wait for the host at each turn of a loop with a traced bound.
+        error_words = (self.errors > 0).sum(dtype=jnp.int32) if on_cpu() else words
 
         def count(rules: Array, rows: UInt32[Array, "#searches words"], words: Any, least: int) -> Array:
             block = max(least, rows_per_block(2 * searches * len(costs)))
@@ -221,7 +230,7 @@ class Conditions:
             size = count(others, self.rows[None], words, BLOCK_WORDS)
             gain = contrast(hits, size, all_hits, all_size)
             scores = score(Candidate(hits, size, gain, costs + take(costs, others).sum(1, keepdims=True)))
-            opening = take(lax.top_k(scores[0], depth)[1], first)
+            opening = take(lax.top_k(scores[0], min(searches, len(costs)))[1], first)
             best = jnp.where((step == 0) & (first > 0), opening, first_largest(scores))
             return jnp.where(is_place, best[:, None], others), scores.max(1).astype(jnp.float32)
 

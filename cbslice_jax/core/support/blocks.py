@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Int, PyTree
 T = TypeVar("T")
 
 CPU_BLOCK_ELEMENTS = 2**18
-ACCELERATOR_BLOCK_ELEMENTS = 2**26
+ACCELERATOR_BLOCK_ELEMENTS = 2**24
 MOST_MULTIPLIED = 256
 
 

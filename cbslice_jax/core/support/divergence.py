@@ -36,6 +36,8 @@ def kl_in_parts(
 ) -> Float[Array, " concepts"]:
     """`kl` with the outcomes split into parts, given the floored log-probabilities before."""
     top = lax.stop_gradient(functools.reduce(jnp.maximum, (part.max(-1, keepdims=True) for part in after)))
+    # Or a GPU fuses these and the sums into one huge kernel, which spills and is very slow to compile.
+    top, log_before = lax.optimization_barrier((top, log_before))
     total = log_ratio = jnp.zeros_like(top[:, 0])
     for part, log_part_before in zip(after, log_before, strict=True):
         mass = jnp.exp(part - top)
