@@ -1,9 +1,7 @@
 """Runs the tests and times everything, on whichever back end JAX finds, and writes the tables."""
 
 import argparse
-import itertools
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -12,8 +10,7 @@ from pathlib import Path
 import jax
 
 from benchmarks import interfaces, networks, rules, scale, startup, steps, timing, waits, whole
-
-PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
+from benchmarks.page import PAGE, refresh
 
 
 def main() -> None:
@@ -48,18 +45,6 @@ def main() -> None:
     for name, (header, rows) in tables.items():
         if name not in options.skip:
             refresh(options.page, f"{jax.default_backend()} {name}", header, rows())
-
-
-def refresh(page: Path, name: str, header: timing.Cells, rows: Iterable[timing.Cells]) -> None:
-    """Prints a table as it is measured, and puts it between `<!-- name -->` and `<!-- end -->`."""
-    lines = []
-    for cells in itertools.chain([header, ("---",) * len(header)], rows):
-        lines.append(f"| {' | '.join(cells)} |")
-        print(lines[-1], flush=True)
-    block = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    table = "\n{}\n\n".format("\n".join(lines))
-    text = block.sub(lambda _: table, page.read_text(encoding="utf-8"), count=1)
-    page.write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -5,11 +5,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.timing import Cells, measure
 
 HEADER = "Wait", "Seconds", "In starts of JAX"
+REPEATS = 5
 IN_PYTHON = """
 import sys, time, jax, numpy as np, cbslice_jax as cb
 case = dict(np.load(sys.argv[1]))
@@ -19,7 +23,7 @@ for rows in (slice(None), slice(-7)):
     arrays = [case[name][rows] for name in ("concept_logits", "concepts", "labels")]
     start = time.perf_counter()
     jax.block_until_ready(function(key, head, *arrays))
-    print(time.perf_counter() - start)
+    print(time.perf_counter() - start, end=" ")
 """
 
 
@@ -29,21 +33,26 @@ def python(*arguments: object, cache: str = "") -> str:
 
 
 def command_seconds(*arguments: object, repeats: int = 1) -> tuple[float, float]:
-    """`cbslice` with an empty cache, and then again."""
-    with tempfile.TemporaryDirectory() as scratch:
-        line = "-m", "cbslice_jax.cli", *arguments, "--out", f"{scratch}/out"
-        return measure(lambda: python(*line, cache=scratch), repeats=repeats, budget=10)[:2]
+    """`cbslice` with an empty cache, and then again: each the best of `repeats`."""
+    pairs = []
+    for _ in range(repeats):
+        with tempfile.TemporaryDirectory() as scratch:
+            line = "-m", "cbslice_jax.cli", *arguments, "--out", f"{scratch}/out"
+            pairs.append(measure(partial(python, *line, cache=scratch), repeats=1)[:2])
+    return tuple(np.min(pairs, axis=0))
 
 
 def startup(cases: Sequence[Path]) -> Iterator[Cells]:
     path = cases[0]
-    unit = measure(lambda: python("-c", "import jax; jax.numpy.zeros(1) + 1"), repeats=3, budget=10).best
+    unit = measure(
+        lambda: python("-c", "import jax; jax.numpy.zeros(1) + 1"), repeats=REPEATS, budget=10
+    ).best
     waits = {"Starting JAX": unit}
     waits["`cbslice discover`, empty cache"], waits["The same again"] = command_seconds(
-        "discover", path, repeats=3
+        "discover", path, repeats=REPEATS
     )
     for name in ("discover", "audit"):
-        first, fewer = map(float, python("-c", IN_PYTHON, path, name).split())
+        first, fewer = np.loadtxt([python("-c", IN_PYTHON, path, name) for _ in range(REPEATS)]).min(0)
         waits |= {f"The first `cb.{name}`": first, f"`cb.{name}` with 7 rows fewer": fewer}
     for wait, seconds in waits.items():
         yield wait, f"{seconds:.2f}", f"{seconds / unit:.2f}"

@@ -1,4 +1,4 @@
-"""Counts the turns of loops with a traced bound, at each of which an accelerator waits for the host."""
+"""Counts branches, and turns of loops with a traced bound: at each, an accelerator waits for the host."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ HEADER = "Case", "Errors", "Waits, default", "Waits, `Config.paper()`"
 
 def count_waits(*arguments: Any, config: cb.Config) -> int:
     """Traces `discover` as for an accelerator, whichever back end runs it."""
-    turns, while_loop, fori_loop = [], lax.while_loop, lax.fori_loop
+    turns, while_loop, fori_loop, cond = [], lax.while_loop, lax.fori_loop, lax.cond
 
     def counted_while(goes_on: Any, body: Any, start: Any) -> Any:
         return while_loop(
@@ -29,9 +29,13 @@ def count_waits(*arguments: Any, config: cb.Config) -> int:
             jax.debug.callback(turns.append, high - low)
         return fori_loop(low, high, body, start)
 
+    def counted_cond(*arguments: Any) -> Any:
+        jax.debug.callback(lambda: turns.append(1))
+        return cond(*arguments)
+
     jax.clear_caches()
     with (
-        mock.patch.multiple(lax, while_loop=counted_while, fori_loop=counted_fori),
+        mock.patch.multiple(lax, while_loop=counted_while, fori_loop=counted_fori, cond=counted_cond),
         mock.patch("jax.default_backend", lambda: "gpu"),
     ):
         jax.block_until_ready(jax.jit(cb.discover)(jax.random.key(0), *arguments, config=config))
