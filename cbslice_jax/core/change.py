@@ -11,7 +11,7 @@ from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.kinds import Kinds, check_groups
 from cbslice_jax.core.support.blocks import choose, map_rows, on_cpu, rows_per_block
-from cbslice_jax.core.support.divergence import LOG_FLOOR, kl, kl_in_parts
+from cbslice_jax.core.support.divergence import LOG_FLOOR, apart, kl, kl_in_parts
 from cbslice_jax.core.support.numerics import ON, finite, full_precision
 from cbslice_jax.core.support.shapes import check_context, check_logits, one_row
 from cbslice_jax.core.support.sharding import Devices, per_device
@@ -153,7 +153,7 @@ def _slice_change(mixture: Mixture, kinds: Kinds, logits: Float[Array, " concept
     """`expected_change` of the posterior, where a switch is a known shift of each slice's score."""
     if kinds.groups:
         return expected_change(mixture.log_joint, kinds, logits, jnp.arange(len(logits)))
-    before, slices = jax.nn.log_softmax(mixture.log_joint(logits)), len(mixture.means)
+    before, slices = apart(jax.nn.log_softmax(mixture.log_joint(logits))), len(mixture.means)
     parts = [slice(i, i + 1) for i in range(slices)] if slices <= MAX_UNROLLED and on_cpu() else [slice(None)]
 
     def divergence(value: ArrayLike) -> Float[Array, " concepts"]:

@@ -15,12 +15,15 @@ LOG_FLOOR = math.log(PROBABILITY_FLOOR)
 MAX_EXPONENT = 32.0
 """How far from their midpoint a concept's weights may lie in `kl_after_unit_shifts`."""
 
+apart = lax.optimization_barrier
+"""Keeps one reduction out of the next. A GPU would fuse them into a kernel that takes minutes to compile."""
+
 
 def kl(
     after: Float[Array, "concepts outcomes"], before: Float[Array, " outcomes"]
 ) -> Float[Array, " concepts"]:
     """KL(softmax(after) ‖ softmax(before)), with the second floored at 10⁻⁶ and the result at 0."""
-    log_before = jnp.maximum(jax.nn.log_softmax(before), LOG_FLOOR)
+    log_before = jnp.maximum(apart(jax.nn.log_softmax(before)), LOG_FLOOR)
     if len(before) == 2:
         margin = after[:, 1] - after[:, 0]
         odds = jnp.exp(-jnp.abs(margin))
@@ -36,8 +39,7 @@ def kl_in_parts(
 ) -> Float[Array, " concepts"]:
     """`kl` with the outcomes split into parts, given the floored log-probabilities before."""
     top = lax.stop_gradient(functools.reduce(jnp.maximum, (part.max(-1, keepdims=True) for part in after)))
-    # Or a GPU fuses these and the sums into one huge kernel, which spills and is very slow to compile.
-    top, log_before = lax.optimization_barrier((top, log_before))
+    top = apart(top)
     total = log_ratio = jnp.zeros_like(top[:, 0])
     for part, log_part_before in zip(after, log_before, strict=True):
         mass = jnp.exp(part - top)
