@@ -6,11 +6,11 @@ from typing import Any
 from unittest import mock
 
 import jax
-import numpy as np
 from jax import lax
 
 import cbslice_jax as cb
 from benchmarks.timing import Cells
+from experiments.case import Case
 
 HEADER = "Case", "Errors", "Waits, default", "Waits, `Config.paper()`"
 
@@ -45,11 +45,10 @@ def count_waits(*arguments: Any, config: cb.Config) -> int:
 
 
 def waits(cases: Sequence[Path]) -> Iterator[Cells]:
-    loaded = {path.stem: dict(np.load(path)) for path in cases}
-    errors = {name: int((case["labels"] != case["predictions"]).sum()) for name, case in loaded.items()}
-    for name in dict.fromkeys([min(errors, key=errors.__getitem__), max(errors, key=errors.__getitem__)]):
+    loaded = {path.stem: Case.load(path).outputs for path in cases}
+    by_errors = sorted(loaded, key=lambda name: loaded[name].errors.sum())
+    for name in dict.fromkeys([by_errors[0], by_errors[-1]]):
         case = loaded[name]
-        head = cb.LinearHead(case["head_weight"], case["head_bias"], inputs=str(case["head_inputs"]))
-        arguments = head, case["concept_logits"], case["concepts"], case["labels"]
+        arguments = case.head, case.concept_logits, case.concepts, case.labels
         counts = (count_waits(*arguments, config=config) for config in (cb.Config(), cb.Config.paper()))
-        yield f"`{name}`", f"{errors[name]:,}", *map(str, counts)
+        yield f"`{name}`", f"{case.errors.sum():,}", *map(str, counts)

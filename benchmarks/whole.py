@@ -8,12 +8,12 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import jax
-import numpy as np
 
 import cbslice_jax as cb
 from benchmarks import baseline
 from benchmarks.startup import command_seconds, python
 from benchmarks.timing import Comparison, Timing, measure
+from experiments.case import Case
 
 PEER = "published procedure"
 
@@ -22,16 +22,15 @@ def discovery(cases: Sequence[Path]) -> Iterator[Comparison]:
     timings: dict[str, list[Timing]] = {"peer": [], "default": [], "paper": [], "audit": []}
     key, errors = jax.random.key(0), 0
     for path in cases:
-        case = dict(np.load(path))
-        head = cb.LinearHead(case["head_weight"], case["head_bias"], inputs=str(case["head_inputs"]))
-        arguments = head, case["concept_logits"], case["concepts"], case["labels"]
+        case = Case.load(path).outputs
+        arguments = case.head, case.concept_logits, case.concepts, case.labels
         on_device = jax.device_put(arguments)
         works = {
             "default": partial(jax.jit(cb.discover), key, *on_device),
             "paper": partial(jax.jit(cb.discover), key, *on_device, config=cb.Config.paper()),
             "audit": partial(cb.audit, key, *arguments),
         }
-        timings["peer"].append(measure(partial(baseline.discover, case), repeats=0))
+        timings["peer"].append(measure(partial(baseline.discover, case._asdict()), repeats=0))
         for name, work in works.items():
             timings[name].append(measure(work, budget=1))
 
@@ -58,8 +57,7 @@ def discovery(cases: Sequence[Path]) -> Iterator[Comparison]:
 
 def command(cases: Sequence[Path]) -> Iterator[Comparison]:
     def count_errors(path: Path) -> int:
-        with np.load(path) as case:
-            return int((case["labels"] != case["predictions"]).sum())
+        return int(Case.load(path).outputs.errors.sum())
 
     for path in dict.fromkeys([min(cases, key=count_errors), max(cases, key=count_errors)]):
         with tempfile.TemporaryDirectory() as scratch:

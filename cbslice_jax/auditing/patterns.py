@@ -80,7 +80,8 @@ def _log_winnings(
     direction = values[start] / lengths[start]
     nearness = (values @ direction) ** 2 / lengths
     nearness[start] = -1
-    rows = np.argsort(-nearness, kind="stable")[: min(NEAREST_ROWS, len(values) - 1)]
+    count = min(NEAREST_ROWS, len(values) - 1)
+    rows = np.argpartition(-nearness, count)[:count]
     values, lengths, is_open = values[rows], lengths[rows], np.ones(len(rows), bool)
     drawn, sides = [], []
     for size in BATCHES:

@@ -48,10 +48,14 @@ class Rule(NamedTuple):
         self, facts: Int[np.ndarray, "n facts"], labels: Int[np.ndarray, " n"]
     ) -> Bool[np.ndarray, " n"]:
         # Each term reads only the rows that are left, which are soon few.
-        is_met = np.ones(len(labels), bool) if self.label is None else labels == self.label
-        for fact, holds in self.terms:
-            rows = np.flatnonzero(is_met)
-            is_met[rows] = facts[rows, fact] == holds
+        columns = [(labels, self.label)] * (self.label is not None) + [
+            (facts[:, f], v) for f, v in self.terms
+        ]
+        rows: Any = slice(None)
+        for place, (column, value) in enumerate(columns):
+            rows = rows[column[rows] == value] if place else np.flatnonzero(column == value)
+        is_met = np.zeros(len(labels), bool)
+        is_met[rows] = True
         return is_met
 
 

@@ -77,5 +77,7 @@ def rank_by_gain(data: Data, members: Members, explanation: Explanation) -> Floa
     if model is not None:
         has_rule, coherence = model.rule_numbers[model.component].any(1), model.coherence[model.component]
     chance = jnp.minimum(CHANCE_COHERENCE / jnp.sqrt(members.slicer.selection.active.sum()), 0.9)
-    excess = jnp.where(has_rule, members.size - usual_rate * explanation.rule_rows, 0)
+    excess = jnp.where(
+        has_rule & (explanation.rule_rows > 0), members.size - usual_rate * explanation.rule_rows, 0
+    )
     return jnp.maximum(excess, members.size * jnp.maximum((coherence - chance) / (1 - chance), 0.02))

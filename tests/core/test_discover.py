@@ -251,3 +251,19 @@ assert all(jax.config.values[name] == value for name, value in before.items())
 assert not {"flax", "orbax", "pandas", "matplotlib"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_errors_that_rules_leave_do_not_outrank_them():
+    """Once rules have claimed some classes' errors, "not those classes" looks like a rule for the rest."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(6, size=2000)
+    concepts = np.column_stack([labels < 3, np.eye(6)[labels]]).astype(np.float32)
+    is_wrong = rng.random(2000) < np.where(labels < 3, np.array([0.9, 0.5, 0.3, 0, 0, 0])[labels], 0.2)
+    predictions = np.where(is_wrong, (labels + rng.integers(1, 6, 2000)) % 6, labels)
+    logits = (6 * concepts - 3 + rng.normal(size=concepts.shape)).astype(np.float32)
+    head = cb.LinearHead(np.eye(7, 6, -1, np.float32), inputs="logits")
+    slices = cb.discover(KEY, head, logits, concepts, labels, predictions=predictions)
+    print(
+        slices, slices.evidence, slices.slicer.behaviour.rule_numbers[slices.slicer.behaviour.component][:6]
+    )
+    assert (slices.evidence[:2] > 0).all()
