@@ -54,9 +54,8 @@ def log_fisher(
 
     On each side, a subject counts once, and fails by the share of its rows there that do.
     """
-    log_p = log_hypergeometric_tail(
-        *map(np.count_nonzero, (is_error & inside, inside, is_error)), len(inside)
-    )
+    hits, size, all_errors = (int(np.count_nonzero(each)) for each in (is_error & inside, inside, is_error))
+    log_p = log_hypergeometric_tail(hits, size, all_errors, len(inside))
     if (subjects[1:] > subjects[:-1]).all():  # Each row is its own.
         return log_p
     rows, errors = (np.bincount(2 * subjects + inside, w, 2 * subjects.max() + 2) for w in (None, is_error))

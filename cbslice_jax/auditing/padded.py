@@ -13,6 +13,7 @@ from cbslice_jax.core.data import Status
 from cbslice_jax.core.slicer import Slicer, assign
 from cbslice_jax.core.slices import Slices
 from cbslice_jax.core.stages import Problem, stages
+from cbslice_jax.core.support.compiling import Stages
 from cbslice_jax.core.support.padding import pad_rows, padded_size
 
 ASSIGN_ROWS = 4096
@@ -28,9 +29,8 @@ def discover_padded(
         concepts = np.full_like(data.logits, np.nan)  # the same program as with annotations
     rows = data.logits, concepts, data.labels, data.predictions, data.facts[:, width:] if data.tests else None
     # Prepared outside jit, so that weights which the head closes over are read afresh.
-    problem = Problem(
-        key, prepare(data.head, data.logits, data.context), rows, data.context, None, given
-    ).padded()
+    head = prepare(data.head, data.logits, data.context)
+    problem = Problem(key, head, rows, data.context, None, given).padded()
     capacity = 0 if given is None else 32 * (int(given.max()) // 32 + 1) or 32
     slices = jax.device_get(run_program(stages(problem, recipe), problem, recipe=recipe, num_given=capacity))
     if int(slices.status) & Status.BAD_HEAD:
@@ -43,15 +43,10 @@ def assign_padded(
 ) -> tuple[Int[np.ndarray, " n"], Float[np.ndarray, " n"]]:
     """`assign`, in blocks of one size."""
     length = len(jax.tree.leaves(rows)[0])
-    optimised, slicer = length > 8 * ASSIGN_ROWS, jax.device_put(slicer)
-    blocks = [
-        run_program(
-            {assign: optimised},
-            slicer,
-            *pad_rows(take_rows(rows, slice(start, start + ASSIGN_ROWS)), ASSIGN_ROWS),
-        )
-        for start in range(0, length, ASSIGN_ROWS)
-    ]
+    stage: Stages = {assign: length > 8 * ASSIGN_ROWS}
+    slicer = jax.device_put(slicer)
+    pieces = (take_rows(rows, slice(start, start + ASSIGN_ROWS)) for start in range(0, length, ASSIGN_ROWS))
+    blocks = [run_program(stage, slicer, *pad_rows(piece, ASSIGN_ROWS)) for piece in pieces]
     assignment, confidence = (
         np.concatenate(parts)[:length] for parts in zip(*jax.device_get(blocks), strict=True)
     )

@@ -28,7 +28,7 @@ FOLDER: ContextVar[Path | None] = ContextVar("FOLDER", default=None)
 
 
 def run_program(stages: Stages, *arguments: Any, **static: Any) -> Any:
-    """Runs the stages on one device, as `quick_jit` compiles them, through `FOLDER` if that is set."""
+    """`run_stages`, through `FOLDER` if that is set."""
     if (folder := FOLDER.get()) is None:
         return run_stages(stages, *arguments, **static)
     leaves, tree = jax.tree.flatten(arguments)

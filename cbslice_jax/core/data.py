@@ -186,7 +186,7 @@ class Data:
         return cls(head, classes, sizes, errors, is_annotated, conditions, status, *local)
 
     def without_rows(self) -> Self:
-        """What a compiled stage hands on. The caller has the rest, which it would otherwise copy."""
+        # What a compiled stage hands on. The caller has the rows, and need not get a copy of them.
         return self.with_rows(Rows(*(None,) * 4), None)  # type: ignore[arg-type]
 
     def with_rows(self, rows: Rows, context: PyTree) -> Self:

@@ -75,10 +75,8 @@ def _search(problem: Problem, progress: Progress, *, recipe: Recipe, **_: Any) -
 def _form(problem: Problem, progress: Progress, *, recipe: Recipe, **_: Any) -> Progress:
     if problem.given is not None:
         return progress
-    found = () if progress.rules is None else (progress.rules,)
-    return progress._replace(
-        fit=recipe.form(problem.key, progress.data_of(problem), progress.selection, *found)
-    )
+    data, found = progress.data_of(problem), () if progress.rules is None else (progress.rules,)
+    return progress._replace(fit=recipe.form(problem.key, data, progress.selection, *found))
 
 
 @full_precision
@@ -93,8 +91,7 @@ def stages(problem: Problem, recipe: Recipe) -> Stages:
     """`run` in parts, for one device. Optimising pays only for those whose work is large."""
     logits = problem.rows[0]
     is_large = logits.size * (1 + num_classes(problem.head, logits, problem.context) // 64) > SMALL
-    form = recipe.form
-    is_brief = isinstance(form, FormFromBehaviour) and form.max_errors and form.training.batches_per_epoch
+    is_brief = isinstance(recipe.form, FormFromBehaviour) and recipe.form.is_brief
     return {_select: is_large, _search: True, _form: not is_brief, _explain_and_rank: is_large}
 
 
@@ -104,10 +101,10 @@ def run(problem: Problem, *, recipe: Recipe, num_given: int = 0) -> Slices:
 
     def on_device(devices: Devices, shared: tuple[Any, ...], local: tuple[Any, ...]) -> tuple[Any, Any]:
         own = Problem(*shared, *local)
-        progress = _search(own, _select(own, recipe=recipe, devices=devices), recipe=recipe)
-        slices = _explain_and_rank(
-            own, _form(own, progress, recipe=recipe), recipe=recipe, num_given=num_given
-        )
+        progress = _select(own, recipe=recipe, devices=devices)
+        for stage in (_search, _form):
+            progress = stage(own, progress, recipe=recipe)
+        slices = _explain_and_rank(own, progress, recipe=recipe, num_given=num_given)
         return slices[:3], slices[3:]
 
     per_row, common = per_device(on_device, problem[:2], problem[2:])

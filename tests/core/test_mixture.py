@@ -53,3 +53,9 @@ def test_unknown_annotations_and_masked_rows_add_nothing():
     value, gradient = jax.value_and_grad(auxiliary)(mixture)
     np.testing.assert_allclose(value, expected.auxiliary["true"], rtol=1e-6)
     assert np.abs(gradient.means).min() > 0, "the auxiliary loss must reach the mixture through the posterior"
+
+
+def test_a_prior_that_rules_out_a_slice_leaves_the_others_likelihood():
+    mixture = cb.Mixture(jnp.log(jnp.array([0.25, 0.75])), jnp.array([[0.0], [2.0]]), jnp.ones((2, 1)))
+    losses = cb.loss(mixture, {}, jnp.array([[1.0]]), {}, log_prior=jnp.array([[0.0, -1e30]]))
+    np.testing.assert_allclose(losses.gmm, -np.log(0.25) + np.log(2 * np.pi) / 2 + 0.5, rtol=1e-6)

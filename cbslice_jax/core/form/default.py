@@ -5,6 +5,7 @@ those that share a cause, and ends with gradient steps on the CB-SLICE loss.
 """
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import jax
@@ -183,6 +184,12 @@ class FormFromBehaviour:
         size = geometric_mean(mean_square(residual), shares) * residual.shape[1] / signature.shape[1]
         both = jnp.concatenate([signature, blend, residual / jnp.sqrt(size)], 1)
         return both / jnp.sqrt(both.shape[1] * mean_square(both))
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether fitting takes under a second even in unoptimised code, however many rows there are."""
+        steps = self.training.epochs * (self.training.batches_per_epoch or math.inf)
+        return (self.max_errors or math.inf) * self.capacity <= 2**19 and steps <= 128
 
     def find_rules(self, data: Data) -> Int[Array, "rules places"]:
         """The failing rules, as numbers of conditions."""

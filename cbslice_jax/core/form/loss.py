@@ -51,6 +51,7 @@ def loss(
     *,
     aux_weight: float = 10.0,
     mask: Bool[Array, " rows"] | None = None,
+    log_prior: Float[Array, "rows slices"] | None = None,
 ) -> Losses:
     """The CB-SLICE loss. Gradients reach the mixture through the posterior that the heads read.
 
@@ -62,12 +63,14 @@ def loss(
         is `concept_logits > 0`, and "label" and "prediction" are one-hot classes.
       aux_weight: λ.
       mask: which rows count.
+      log_prior: added to each row's log-probability of each slice, for what else is known of it.
     """
     logits = as_float(concept_logits)
     mask = jnp.ones(len(logits), bool) if mask is None else mask
-    return losses_from(
-        mixture.log_joint(jnp.where(mask[:, None], logits, 0)), heads, targets, aux_weight, mask
+    log_joint = mixture.log_joint(jnp.where(mask[:, None], logits, 0)) + (
+        0 if log_prior is None else log_prior
     )
+    return losses_from(log_joint, heads, targets, aux_weight, mask)
 
 
 def losses_from(

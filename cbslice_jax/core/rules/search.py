@@ -56,6 +56,11 @@ def pack_by(index: Int[Array, " rows"], count: int) -> UInt32[Array, "count word
     return empty.at[index, row >> 5].add(1 << (row & 31), mode="drop", wrap_negative_indices=False)
 
 
+def _first(count: Int[Array, ""], words: int) -> UInt32[Array, " words"]:
+    left = jnp.maximum(count - 32 * jnp.arange(words, dtype=jnp.int32), 0).astype(jnp.uint32)
+    return jnp.where(left < 32, (1 << left) - 1, EVERY_ROW)
+
+
 def conditions_met(
     facts: Int[Array, "rows facts"], labels: Int[Array, " rows"], classes: int
 ) -> Bool[Array, "rows conditions"]:
@@ -151,11 +156,8 @@ class Conditions:
         order = errors.order
         by_label = pack_by(take(jnp.where(usable, labels, -1), order), classes)
         rows = lax.reduce(by_label, np.uint32(0), lax.bitwise_or, (0,))
-        left = jnp.maximum(errors.size - 32 * jnp.arange(len(rows), dtype=jnp.int32), 0).astype(jnp.uint32)
         bits = jnp.concatenate([rows[None], pack(facts, order) & rows, by_label])
-        return cls(
-            bits, jnp.where(left < 32, (1 << left) - 1, EVERY_ROW), order, concepts, facts.shape[1], devices
-        )
+        return cls(bits, _first(errors.size, len(rows)), order, concepts, facts.shape[1], devices)
 
     @property
     def rows(self) -> UInt32[Array, " words"]:

@@ -46,10 +46,7 @@ def _has_old_emitters() -> bool:
 
 
 def compile_stages(
-    stages: Stages,
-    arguments: Sequence[Any],
-    static: dict[str, Any],
-    finish: Callable[[Lowered], T],
+    stages: Stages, arguments: Sequence[Any], static: dict[str, Any], finish: Callable[[Lowered], T]
 ) -> Iterator[T]:
     """Yields `finish` of each lowered stage. XLA compiles one while Python traces the next."""
     with ThreadPoolExecutor(len(stages)) as threads:
@@ -64,7 +61,7 @@ def compile_stages(
 
 def run_stages(stages: Stages, *arguments: Any, **static: Any) -> Any:
     """The last stage's result. Each starts as soon as it is compiled."""
-    if jax.config.jax_disable_jit:
+    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return chain((functools.partial(stage, **static) for stage in stages), arguments)
     # Called through `jit`, which finds the compiled program, and compiles another if devices differ.
     compiled = compile_stages(stages, arguments, static, Lowered.compile)

@@ -62,5 +62,5 @@ def kl_after_unit_shifts(
     both = jnp.concatenate([shifts, -shifts]).T
     factors = jnp.exp(both)
     sums = probabilities @ factors, probabilities @ (factors * both) + (probabilities * floored_by) @ factors
-    total, log_ratio = (jnp.where(is_added, *jnp.split(each, 2)) for each in sums)
+    total, log_ratio = (jnp.where(is_added, each[: len(shifts)], each[len(shifts) :]) for each in sums)
     return jnp.maximum(log_ratio / total - jnp.log(total), 0)
