@@ -143,7 +143,7 @@ def _ecsa(mixture: Mixture, kinds: Kinds, concept_logits: Array) -> Float[Array,
     def on_device(_: object, shared: tuple[Mixture, Kinds], rows: Array) -> tuple[Array, None]:
         # Groups need a copy of the row for each intervention; otherwise the shifts are never stored.
         size = mixture.means.size
-        block = rows_per_block(2 * rows.shape[1] * size if kinds.groups else size // 4 + 1)
+        block = rows_per_block(2 * rows.shape[1] * size if kinds.groups else size // 2 + 1)
         return map_rows(lambda logits: _slice_change(*shared, finite(logits)), rows, block=block), None
 
     return per_device(on_device, (mixture, kinds), concept_logits)[0]

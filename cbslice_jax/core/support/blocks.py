@@ -58,6 +58,7 @@ def map_rows(function: Callable[..., T], *rows: PyTree, block: int) -> T:
     batched, length = jax.vmap(function), num_rows(rows)
     if length <= block:
         return batched(*rows)
+    block = blocks_for(length, blocks_for(length, block))  # Equal blocks, so that the last overlaps little.
 
     def write(results: T, part: T, start: Int[Array, ""]) -> T:
         return jax.tree.map(
