@@ -173,9 +173,8 @@ class Data:
         status = devices.largest((jnp.where(mask, faults, 0)[:, None] & flags).max(0)).sum(dtype=jnp.int32)
 
         rows, usable = rows._replace(predictions=predictions), mask & (faults == 0)
-        correct, wrong = (
-            choose(usable & flags) for flags in (predictions == rows.labels, predictions != rows.labels)
-        )
+        is_right = predictions == rows.labels
+        correct, wrong = choose(usable & is_right), choose(usable & ~is_right)
         sizes, errors = devices.total((sums_by(rows.labels, usable.astype(jnp.int32), classes), wrong.size))
         head = with_span(devices, head, rows.logits, usable)
         is_annotated = devices.total((~jnp.isnan(rows.concepts).all(1) & usable).sum(dtype=jnp.int32)) > 0

@@ -100,10 +100,10 @@ def _ecsa(members: Members, row: Rows, concepts: Int[Array, " chosen"]) -> Float
 def _describe(data: Data, members: Members) -> tuple[Rules, Array, Array]:
     """The rule that a slice grew from, or else the one that best picks out its members."""
     conditions, model = data.conditions, members.slicer.behaviour
-    none = jnp.zeros((len(members.size), MAX_CONDITIONS), jnp.int32)
-    numbers = conditions.describe(
-        members.bits, none if model is None else model.rule_numbers[model.component]
-    )
+    seeds = jnp.zeros((len(members.size), MAX_CONDITIONS), jnp.int32)
+    if model is not None:
+        seeds = model.rule_numbers[model.component]
+    numbers = conditions.describe(members.bits, seeds)
     failing = conditions.judge(numbers, conditions.errors)
     describes = (failing.gain > 0) & numbers.any(1) & (members.size > 0)
     return (

@@ -116,9 +116,8 @@ class Members:
             reach=1.5 * jnp.maximum(farthest, 2) * (1 + 4 / jnp.maximum(size, 1).astype(farthest.dtype)),
         )
         totals = size, weight, labels, predictions, weighted, ratio(units, weight[:, None])
-        return cls(
-            slicer, *totals, assignment, jnp.where(assignment >= 0, verdicts.log_odds, 0), data, posterior
-        )
+        confidence = jnp.where(assignment >= 0, verdicts.log_odds, 0)
+        return cls(slicer, *totals, assignment, confidence, data, posterior)
 
     @property
     def bits(self) -> UInt32[Array, "slices words"]:

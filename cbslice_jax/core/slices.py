@@ -100,9 +100,8 @@ class Slices(NamedTuple):
         diagnostics = Diagnostics(
             losses or Losses(jnp.zeros(0), jnp.zeros(0), {}), data.num_errors, jnp.int32(fitted)
         )
-        rank = (
-            jnp.full(len(order) + 1, -1, jnp.int32).at[order + 1].set(jnp.arange(len(order), dtype=jnp.int32))
-        )
+        # Slice −1 keeps that number, in the first place.
+        rank = jnp.full(len(order) + 1, -1, jnp.int32).at[order + 1].set(jax.lax.iota(jnp.int32, len(order)))
         per_row = take(rank, members.assignment + 1), members.confidence, data.predictions
         slicer = members.slicer.reordered(order, active)
         return cls._make((*per_row, data.status | flags, active, size, *figures, slicer, diagnostics))

@@ -10,6 +10,7 @@ from scipy.stats import norm
 
 import cbslice_jax as cb
 from cbslice_jax.core.support import blocks
+from cbslice_jax.core.support.blocks import map_rows
 from tests.fixtures.planted import brute_force_change
 
 CONSUME = {"logits": lambda h: h, "probs": expit, "hard": lambda h: 1.0 * (h > 0)}
@@ -139,3 +140,19 @@ def test_scores_are_differentiable():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("block", [1, 3, 4, 9])
+def test_blocks_of_rows_change_neither_values_nor_gradients(block, x64):
+    rows = np.linspace(-2, 2, 20).reshape(10, 2)
+
+    def blocked(rows):
+        return map_rows(lambda row: jnp.sin(row).prod(), rows, block=block)
+
+    with jax.enable_x64(x64):
+        values, gradient = jax.jit(lambda rows: (blocked(rows), jax.grad(lambda x: blocked(x).sum())(rows)))(
+            rows
+        )
+    np.testing.assert_allclose(values, np.sin(rows).prod(1), atol=1e-6)
+    np.testing.assert_allclose(gradient, np.cos(rows) * np.sin(rows[:, ::-1]), atol=1e-6)

@@ -127,9 +127,8 @@ class FormFromBehaviour:
         points = jnp.where(sample.is_real[:, None], view(departures), 0)
         directions = self._directions(view, departures, sample.shares)
 
-        numbers, errors, resistance = self._lay_out(
-            data, sample, self.find_rules(data) if rules is None else rules
-        )
+        rules = self.find_rules(data) if rules is None else rules
+        numbers, errors, resistance = self._lay_out(data, sample, rules)
         named = errors.rules.concept
         is_hint = ((named >= 0) & (named < sample.rows.logits.shape[1])).any(1) & ~data.is_annotated
         posterior, has_rule = self._start(start_key, points, errors), ~errors.rules.is_empty & ~is_hint

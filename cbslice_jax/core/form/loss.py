@@ -67,10 +67,8 @@ def loss(
     """
     logits = as_float(concept_logits)
     mask = jnp.ones(len(logits), bool) if mask is None else mask
-    log_joint = mixture.log_joint(jnp.where(mask[:, None], logits, 0)) + (
-        0 if log_prior is None else log_prior
-    )
-    return losses_from(log_joint, heads, targets, aux_weight, mask)
+    log_joint = mixture.log_joint(jnp.where(mask[:, None], logits, 0))
+    return losses_from(log_joint + (0 if log_prior is None else log_prior), heads, targets, aux_weight, mask)
 
 
 def losses_from(
@@ -82,15 +80,11 @@ def losses_from(
 ) -> Losses:
     """`loss`, given each row's log-probability together with each slice."""
     log_likelihood, dtype = jax.nn.logsumexp(log_joint, 1), log_joint.dtype
-    posterior, shares = (
-        jnp.exp(log_joint - log_likelihood[:, None]),
-        ratio(mask.astype(dtype), mask.sum(dtype=dtype)),
-    )
-    auxiliary = {
-        name: (
-            shares * cross_entropy(name, posterior @ head.weight + head.bias, targets[name].astype(dtype))
-        ).sum()
+    posterior = jnp.exp(log_joint - log_likelihood[:, None])
+    terms = {
+        name: cross_entropy(name, posterior @ head.weight + head.bias, targets[name].astype(dtype))
         for name, head in heads.items()
     }
-    gmm = -(shares * log_likelihood).sum()
+    shares = ratio(mask.astype(dtype), mask.sum(dtype=dtype))
+    gmm, auxiliary = jax.tree.map(lambda per_row: (shares * per_row).sum(), (-log_likelihood, terms))
     return Losses(gmm + aux_weight * sum(auxiliary.values()), gmm, auxiliary)

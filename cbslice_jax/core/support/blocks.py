@@ -25,12 +25,10 @@ def rows_per_block(elements_per_row: int) -> int:
 
 
 def blocks_for(count: Any, block: int) -> Any:
-    """How many blocks hold `count` rows. Flooring a traced quotient takes ten operations, and this one."""
-    return (
-        -(-count // block)
-        if isinstance(count, int)
-        else lax.div(count + block - 1, jnp.asarray(block, count.dtype))
-    )
+    """How many blocks hold `count` rows."""
+    if isinstance(count, int):
+        return -(-count // block)
+    return lax.div(count + block - 1, jnp.asarray(block, count.dtype))  # `//` would trace ten operations.
 
 
 def num_rows(rows: PyTree, axis: int = 0) -> int:
@@ -61,9 +59,7 @@ def map_rows(function: Callable[..., T], *rows: PyTree, block: int) -> T:
     block = blocks_for(length, blocks_for(length, block))  # Equal blocks, so that the last overlaps little.
 
     def write(results: T, part: T, start: Int[Array, ""]) -> T:
-        return jax.tree.map(
-            lambda whole, own: lax.dynamic_update_slice_in_dim(whole, own, start, 0), results, part
-        )
+        return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, start, 0), results, part)
 
     # A block is written a turn late: a CPU runs a kernel on one core if it is fused with the writing.
     def turn(step: Int[Array, ""], state: tuple[T, T, Array]) -> tuple[T, T, Array]:

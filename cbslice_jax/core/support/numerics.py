@@ -46,8 +46,9 @@ def finite(logits: ArrayLike) -> Float[Array, "..."]:
 
 def first_largest(values: Float[Array, "*batch places"]) -> Int[Array, "*batch"]:
     """`values.argmax(-1)` as two plain reductions, which a CPU runs several times faster."""
-    places = jnp.arange(values.shape[-1], dtype=jnp.float32)
-    return jnp.where(values < values.max(-1, keepdims=True), len(places), places).min(-1).astype(jnp.int32)
+    count = values.shape[-1]
+    places = jnp.arange(count, dtype=jnp.float32 if count <= 2**24 else jnp.int32)
+    return jnp.where(values < values.max(-1, keepdims=True), count, places).min(-1).astype(jnp.int32)
 
 
 @jax.jit

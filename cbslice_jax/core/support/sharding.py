@@ -69,18 +69,16 @@ def _one_of_each_run(total: Int[Array, ""], runs: int) -> Int[Array, " runs"]:
     run = np.arange(runs + 1, dtype=np.int32)
     starts = run * length + (run * (longer / runs)).astype(jnp.int32)
     # Irregular steps, so that a period in the rows does not bias the sample.
-    return starts[:-1] + (np.random.default_rng(0).random(runs, np.float32) * jnp.diff(starts)).astype(
-        jnp.int32
-    )
+    jitter = np.random.default_rng(0).random(runs, np.float32)
+    return starts[:-1] + (jitter * jnp.diff(starts)).astype(jnp.int32)
 
 
 def is_at_hand(arrays: PyTree) -> bool:
     """Whether nothing is traced or spread over devices. Under a transformation, even a constant is traced."""
-    leaves = [
-        leaf for leaf in jax.tree.leaves((lax.iota(np.int32, 1), arrays)) if isinstance(leaf, jax.Array)
-    ]
     return jax.sharding.get_abstract_mesh().size <= 1 and all(
-        not isinstance(leaf, jax.core.Tracer) and len(leaf.devices()) == 1 for leaf in leaves
+        not isinstance(leaf, jax.core.Tracer) and len(leaf.devices()) == 1
+        for leaf in jax.tree.leaves((lax.iota(np.int32, 1), arrays))
+        if isinstance(leaf, jax.Array)
     )
 
 
