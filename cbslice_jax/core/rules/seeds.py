@@ -56,7 +56,7 @@ class FailingRules:
     ) -> Int[Array, "rules places"]:
         """The rules as numbers of conditions, or zeros. The rows given are a sample of the errors."""
         met = conditions_met(facts, labels, conditions.num_classes)
-        rows = 32 * len(conditions.rows) * conditions.devices.size
+        rows = len(conditions.order) * conditions.devices.size
         starts = jnp.arange(self.starts if rows < self.many_rows else -(-self.starts // 4))
         all_rows = conditions.tally(conditions.rows)
 
