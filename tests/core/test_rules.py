@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chi2_contingency
 
-from cbslice_jax.auditing.rules import frequent_rules
+from cbslice_jax.auditing.rules import Rule, frequent_rules
 from cbslice_jax.core.rules.rules import as_facts
 from cbslice_jax.core.rules.search import Conditions, contrast
 from cbslice_jax.core.support.blocks import choose
@@ -109,6 +109,8 @@ def test_bitsets_count_what_brute_force_counts(seed, error_rate):
     (hits, size), rules = jax.device_get(counted(facts, labels, usable, is_error, numbers))
     meets = rules.matches(facts, labels) & usable[:, None]
     np.testing.assert_array_equal([hits, size], [meets[is_error].sum(0), meets.sum(0)])
+    on_host = [Rule.at(rules, index).matches(facts, labels) for index in range(len(numbers))]
+    np.testing.assert_array_equal(np.transpose(on_host), rules.matches(facts, labels))
 
 
 @seeded

@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from cbslice_jax.core.form.loss import Auxiliary, AuxiliaryHead, Losses
-from cbslice_jax.core.support.blocks import num_rows, on_cpu, take
+from cbslice_jax.core.support.blocks import blocks_for, num_rows, on_cpu, take
 
 SORTED_LENGTHS = (256, 512, 1024, 2048)
 STEPS_BETWEEN_WAITS = 64
@@ -67,7 +67,7 @@ class Training:
     optimizer: optax.GradientTransformation | None = None
 
     def batches(self, count: Int[Array, ""]) -> Any:
-        return self.batches_per_epoch or (count + self.batch_size - 1) // self.batch_size
+        return self.batches_per_epoch or blocks_for(count, self.batch_size)
 
     def __call__(
         self,
@@ -144,4 +144,4 @@ def _repeat(times: Any, step: Callable[[Array, Any], Any], state: PyTree) -> PyT
 
         return lax.fori_loop(0, STEPS_BETWEEN_WAITS, guarded, state)
 
-    return lax.fori_loop(0, -(-times // STEPS_BETWEEN_WAITS), turn, state)
+    return lax.fori_loop(0, blocks_for(times, STEPS_BETWEEN_WAITS), turn, state)
