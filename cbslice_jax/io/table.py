@@ -19,6 +19,7 @@ from cbslice_jax.auditing.values import ANNOTATION_WORDS, joined, numbered_conce
 from cbslice_jax.io.archive import check_unpacked_size
 from cbslice_jax.io.cells import Column, NumberParser
 from cbslice_jax.io.columns import CONCEPT_KEYS, Naming, Role, find_layout, propose
+from cbslice_jax.io.metadata_cells import metadata_values
 from cbslice_jax.names import fold
 
 HEADER_SEARCH_LINES = 50
@@ -42,7 +43,7 @@ def read_table(path: Path, naming: Naming, needs: Sequence[str]) -> dict[str, An
         header, batches = (
             _open_parquet(path) if path.suffix.lower() == ".parquet" else _open_text(path, naming)
         )
-        return _collect(header, _read_ahead(batches), naming, needs)
+        return _collect(path, header, _read_ahead(batches), naming, needs)
     except (UnicodeDecodeError, pa.ArrowException, csv.Error) as error:
         if isinstance(error, UnicodeDecodeError) or "UTF8" in str(error):
             raise ValueError(f'{path} is not UTF-8 text: save it as "CSV UTF-8".') from error
@@ -207,12 +208,12 @@ def _unpack(
 
 
 def _collect(
-    header: list[str], batches: Iterator[Batch], naming: Naming, needs: Sequence[str]
+    path: Path, header: list[str], batches: Iterator[Batch], naming: Naming, needs: Sequence[str]
 ) -> dict[str, Any]:
     naming.check_found(header)
     roles, parser, names = [naming.role(name) for name in header], NumberParser(), naming.concept_names
     layout, outputs, annotations = None, [], []
-    plain: dict[str, list[Any]] = defaultdict(list)
+    plain: dict[str, list[Column]] = defaultdict(list)
     for batch in map(_drop_empty_rows, batches):
         if len(batch.lines) == 0:
             continue
@@ -228,10 +229,15 @@ def _collect(
                 np.array([parser.annotations(columns[index]) for index in layout.annotations], np.float32).T
             )
         for key, index in layout.plain.items():
-            plain[key] += columns[index].entries()
+            plain[key].append(columns[index])
     if layout is None:
         raise ValueError("the table has a header but no rows.")
-    arrays: dict[str, Any] = {key: np.array(cells, object) for key, cells in plain.items()}
+    arrays: dict[str, Any] = {
+        key: metadata_values(path, parts)
+        if key.startswith("meta:")
+        else np.array([entry for part in parts for entry in part.entries()], object)
+        for key, parts in plain.items()
+    }
     arrays["unused"] = [
         name for name, role in zip(header, roles, strict=True) if role is None and name.strip()
     ]
