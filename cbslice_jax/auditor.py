@@ -26,6 +26,7 @@ from cbslice_jax.auditing.outcome import Known, Outcome
 from cbslice_jax.auditing.padded import discover_padded
 from cbslice_jax.auditing.progress import Progress
 from cbslice_jax.auditing.sources import Sources, check_sources
+from cbslice_jax.auditing.subjects import digests, named_subjects
 from cbslice_jax.auditing.values import check_column
 from cbslice_jax.core.config import Config, Recipe, as_recipe
 from cbslice_jax.core.data import Status
@@ -155,9 +156,9 @@ def audit_data(*arguments: Any, **keywords: Any) -> tuple[Report, Dataset]:
     own_head = data.head if data.stand_in is None and data.context is None else None
     model = Assigner(slicer, own_head, data.concept_names, data.classes, data.bounds, data.tests)
     error_ids = None if ids is None else ids[data.is_error].tolist()
-    return Report(
-        Contents(findings, exhibits, outcome, error_ids, model, Known(data.facts, data.subjects, ids))
-    ), data
+    named = named_subjects(given["ids" if given["subjects"] is None else "subjects"], len(ranks))
+    known = Known(data.facts, data.subjects, ids, named, digests(data.logits))
+    return Report(Contents(findings, exhibits, outcome, error_ids, model, known)), data
 
 
 def _check(arguments: dict[str, Any]) -> tuple[Dataset, Sources, dict[str, Any]]:

@@ -6,9 +6,10 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from cbslice_jax.auditing.comparing import Audited, aligned, compare_outcomes
+from cbslice_jax.auditing.comparing import compare_outcomes
 from cbslice_jax.auditing.forward import predict, spread
 from cbslice_jax.auditing.outcome import require
+from cbslice_jax.auditing.pairing import Audited, aligned
 from cbslice_jax.auditing.programs import run_program
 from cbslice_jax.auditor import audit_data
 from cbslice_jax.core.heads import BaseHead, LinearHead, MLPHead
@@ -38,7 +39,7 @@ def compare(before: Report, after: Report) -> Comparison:
     If the models are equally good, the chance of any verdict but "unclear" is at most 5%.
 
     Raises:
-      ValueError: if the rows or their labels differ.
+      ValueError: if the rows cannot be paired, or differ in their labels, annotations or metadata.
     """
     first = _audited(before)
     second = aligned(first, _audited(after))
@@ -90,11 +91,15 @@ def repair(
     for fold in range(FOLDS):
         predictions[folds == fold] = predict(refit(fold), data.logits[folds == fold])
     findings = compare_outcomes(_audited(report), predictions, predictions != data.labels, None)
+    class_sizes = np.bincount(data.labels, minlength=len(data.classes.names))
     findings["repair"] = {
         "weight": weight,
         "weighted_rows": int((weights != 1).sum()),
         "folds": FOLDS,
         "from_stand_in": data.stand_in is not None,
+        "classes_without_rows": [
+            name for name, rows in zip(data.classes.names, class_sizes, strict=True) if rows == 0
+        ],
     }
     new = refit(-1)
     return Repair(

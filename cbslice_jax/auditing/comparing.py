@@ -1,7 +1,7 @@
 """Compares two models on the same rows, slice by slice.
 
 If the models are equally good, a row on which they differ is as likely to be fixed as broken. Every test
-here is a sign test on those rows, a subject counting once, with a factor for how its slice was chosen.
+here is the sign test of `sign_test`, with a factor for how its slice was chosen.
 """
 
 import math
@@ -12,8 +12,9 @@ from jaxtyping import Bool, Int
 
 from cbslice_jax.auditing.confirmation import SIGNIFICANCE, Sizes, log_comb, log_correction
 from cbslice_jax.auditing.findings import Findings
-from cbslice_jax.auditing.outcome import Known, Outcome
+from cbslice_jax.auditing.pairing import Audited, shared_subjects
 from cbslice_jax.auditing.rules import Rule, Vocabulary, frequent_rules
+from cbslice_jax.auditing.sign_test import log_p_of_gain
 
 Rows = Bool[np.ndarray, " n"]
 
@@ -21,60 +22,10 @@ Rows = Bool[np.ndarray, " n"]
 OVERALL, BLIND_RULES, ANY_RULE, PATTERNS = 1 / 8, 1 / 8, 1 / 16, 1 / 8
 SAME_ROWS = 0.8
 BETTER, WORSE = 1, -1
-
-
-class Audited(NamedTuple):
-    findings: Findings
-    outcome: Outcome
-    known: Known
-
-    @property
-    def sizes(self) -> Sizes:
-        return Sizes(
-            *(len(self.findings[name]) for name in ("concept_names", "metadata_tests", "class_names"))
-        )
-
-    def rows_of(self, rule: Rule) -> Rows:
-        return rule.matches(self.known.facts, self.outcome.labels)
-
-
-def aligned(before: Audited, after: Audited) -> Audited:
-    """`after`, with its rows in the order of `before`'s."""
-    (first, second), lengths = (
-        (before.known.ids, after.known.ids),
-        [len(each.outcome.labels) for each in (before, after)],
-    )
-    order = np.arange(lengths[1])
-    if first is not None and second is not None and not np.array_equal(first, second):
-        if lone := sorted(set(first.tolist()) ^ set(second.tolist())):
-            raise ValueError(
-                f"{len(lone):,} ids, such as {lone[0]!r:.80}, have a row for only one model: "
-                "give both the same rows."
-            )
-        if lengths[0] == lengths[1]:
-            order[np.argsort(first, kind="stable")] = np.argsort(second, kind="stable")
-    if lengths[0] != lengths[1]:
-        raise ValueError(
-            f"One model has {lengths[0]:,} rows and the other {lengths[1]:,}: give both the same rows."
-        )
-    after = Audited(
-        after.findings,
-        Outcome(*(c[order] for c in after.outcome)),
-        Known(after.known.facts[order], after.known.subjects[order], first),
-    )
-
-    names, own = before.findings["class_names"], after.findings["class_names"]
-    if set(names) & set(own) in (set(names), set(own)):
-        meaning = np.array([names.index(name) if name in names else -1 for name in own])
-    else:  # One has indices where the other has names, so a class's first row says which it is.
-        meaning = np.full(len(own), -1)
-        meaning[after.outcome.labels[::-1]] = before.outcome.labels[::-1]
-    if (differs := meaning[after.outcome.labels] != before.outcome.labels).any():
-        raise ValueError(
-            f"The two models' labels differ in {differs.sum():,} rows, such as row {differs.argmax()}. "
-            "Give both the same rows, in the same order or with ids."
-        )
-    return after
+FEWEST_SUBJECTS = math.ceil(-math.log2(SIGNIFICANCE * OVERALL))
+"""With fewer, not even a loss in every subject is beyond chance."""
+LARGE_LOSS = 0.05
+"""The gate never passes a model that loses this much accuracy, however few the rows."""
 
 
 class _Changes(NamedTuple):
@@ -85,14 +36,8 @@ class _Changes(NamedTuple):
 
     def log_p(self, rows: Rows, direction: int) -> float:
         changed = np.flatnonzero(rows & (self.change != 0))
-        net = (
-            np.bincount(np.unique(self.subjects[changed], return_inverse=True)[1], self.change[changed])
-            * direction
-        )
-        wins, count = int((net > 0).sum()), int((net != 0).sum())
-        further = np.arange(wins, count, dtype=float)
-        tail = np.logaddexp.reduce(np.cumsum(np.log((count - further) / (further + 1))), initial=0.0)
-        return log_comb(count, wins) + float(tail) - count * math.log(2)
+        net = np.bincount(np.unique(self.subjects[changed], return_inverse=True)[1], self.change[changed])
+        return log_p_of_gain(net.astype(int) * direction)
 
     def overlap(self, first: Rows, second: Rows) -> float:
         changed = self.change != 0
@@ -110,12 +55,24 @@ def _verdict(log_p: dict[int, float]) -> Findings:
     }
 
 
+def _is_undecided(changes: _Changes, slices: list[Rows]) -> bool:
+    """Whether there is a loss that the subjects are too few to confirm, and that must not pass."""
+    by_rows, loss = changes._replace(subjects=np.arange(len(changes.change))), -changes.change.mean()
+
+    def rows_show_a_loss(rows: Rows, tests: int = 1) -> bool:
+        return by_rows.log_p(rows, WORSE) <= math.log(SIGNIFICANCE * OVERALL / tests)
+
+    if changes.subjects.max() + 1 < FEWEST_SUBJECTS:
+        return bool(loss > 0) or any(rows_show_a_loss(rows, len(slices)) for rows in slices)
+    return bool(loss >= LARGE_LOSS) or rows_show_a_loss(np.ones(len(changes.change), bool))
+
+
 def compare_outcomes(
     before: Audited, predictions: Int[np.ndarray, " n"], is_error: Rows, after: Audited | None
 ) -> Findings:
     """The contents of comparison.json. The later model's `predictions` are in `before`'s class numbers."""
     was_error, labels, sizes = before.outcome.is_error, before.outcome.labels, before.sizes
-    subjects = min((each.known.subjects for each in (before, after) if each), key=np.max)
+    subjects = shared_subjects(before.known, after.known) if after else before.known.subjects
     changes = _Changes(was_error.astype(np.int8) - is_error, subjects)
     fixed, broken, vocabulary = changes.change > 0, changes.change < 0, Vocabulary.of(before.findings)
 
@@ -203,12 +160,17 @@ def compare_outcomes(
             slices, named = [*slices, (rows, found)], named | rows
 
     everywhere = np.ones_like(broken)
+    overall = _verdict({way: changes.log_p(everywhere, way) - math.log(OVERALL) for way in (BETTER, WORSE)})
+    rules = [rows for rows, found in slices + candidates if found["kind"] == "rule"]
+    has_loss = any(found["verdict"] == "worse" for found in [overall, *(found for _, found in slices)])
     return {
         "rows": len(labels),
+        "subjects": int(subjects.max()) + 1,
         "accuracy_before": float(1 - was_error.mean()),
         "accuracy_after": float(1 - is_error.mean()),
         "fixed": int(fixed.sum()),
         "broken": int(broken.sum()),
-        **_verdict({way: changes.log_p(everywhere, way) - math.log(OVERALL) for way in (BETTER, WORSE)}),
+        **overall,
+        "undecided": not has_loss and _is_undecided(changes, rules),
         "slices": [found for _, found in slices],
     }

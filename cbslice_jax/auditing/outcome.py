@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, UInt64
 
 
 class Outcome(NamedTuple):
@@ -20,11 +20,20 @@ class Outcome(NamedTuple):
 
 
 class Known(NamedTuple):
-    """What is known of each row besides its label. `facts` are what rules read; see `as_facts`."""
+    """What is known of each row besides its label.
+
+    Attributes:
+      facts: what rules read; see `as_facts`.
+      subjects: a number that rows share unless they are independent evidence.
+      named_subjects: the same by the user's word alone, without the rows that merely look like copies.
+      digests: hashes of the model's outputs.
+    """
 
     facts: Int[np.ndarray, "rows facts"]
     subjects: Int[np.ndarray, " rows"]
     ids: np.ndarray | None
+    named_subjects: Int[np.ndarray, " rows"]
+    digests: UInt64[np.ndarray, " rows"] | None
 
 
 def require(known: Known | None) -> Known:

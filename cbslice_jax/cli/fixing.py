@@ -10,6 +10,7 @@ from cbslice_jax.cli.options import (
     add_command,
     add_input_options,
     add_seed,
+    given_input_options,
     key_of,
     read_input,
     tell,
@@ -20,6 +21,8 @@ from cbslice_jax.io.folder import replaceable
 from cbslice_jax.report import load
 from cbslice_jax.report.comparison import MANIFEST, Comparison
 from cbslice_jax.report.report import SLICE_WEIGHT
+
+WORSE, UNDECIDED = 1, 3
 
 
 def add_commands(commands: Any) -> None:
@@ -39,7 +42,9 @@ def add_commands(commands: Any) -> None:
         add_input_options(parser)
     comparing.add_argument("--after-head", type=Path, metavar="FILE", help="in place of --head, for AFTER")
     comparing.add_argument(
-        "--fail-if-worse", action="store_true", help="exit with 1 if a slice or the whole got worse"
+        "--fail-if-worse",
+        action="store_true",
+        help="exit with 1 if a slice or the whole got worse, and with 3 if that cannot be decided",
     )
     repairing.add_argument(
         "--weight",
@@ -65,12 +70,31 @@ def _demo(options: argparse.Namespace) -> None:
 def _compare(options: argparse.Namespace) -> int:
     """Say which slices a change to the model fixed, and what it broke."""
     replaceable(options.out, MANIFEST)
+    _check_options_apply(options)
     before, after = (
         load(path) if path.is_dir() else audit(key_of(options.seed), **read_input(path, options, head))
         for path, head in ((options.before, None), (options.after, options.after_head))
     )
     _publish(comparison := compare(before, after), options.out)
-    return int(options.fail_if_worse and comparison.got_worse)
+    if not (options.fail_if_worse and comparison.got_worse):
+        return 0
+    return UNDECIDED if comparison.undecided else WORSE
+
+
+def _check_options_apply(options: argparse.Namespace) -> None:
+    """A saved report holds no logits, so an option that reads input cannot change it."""
+    given, saved = given_input_options(options), [p for p in (options.before, options.after) if p.is_dir()]
+    idle = given if len(saved) == 2 else []
+    if options.after_head and options.after.is_dir():
+        idle = ["--after-head"]
+    elif options.after_head and options.head and options.before.is_dir():
+        idle = ["--head"]
+    if idle:
+        raise ValueError(
+            f"{idle[0]} cannot change {saved[-1]}, a saved report: give the model's input file instead."
+        )
+    if saved and given:
+        tell(f"{saved[0]} is compared as it was saved. Only the other model is read with {', '.join(given)}.")
 
 
 def _repair(options: argparse.Namespace) -> None:

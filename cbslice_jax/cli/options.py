@@ -84,6 +84,13 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     add_column_options(parser)
 
 
+def given_input_options(options: argparse.Namespace) -> list[str]:
+    """The options of `add_input_options` that were given, apart from the seed."""
+    add_input_options(parser := argparse.ArgumentParser())
+    names = [name for name in vars(parser.parse_args([])) if name != "seed" and getattr(options, name)]
+    return ["--" + name.replace("_", "-") for name in names]
+
+
 def tell(text: str) -> None:
     print(printable(text), file=sys.stderr)
 

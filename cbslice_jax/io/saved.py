@@ -50,6 +50,9 @@ def write_report(folder: Path, contents: Contents, pages: dict[str, str]) -> Non
     if known is not None:
         bits = np.stack([np.packbits(known.facts == value, axis=1) for value in (0, 1)])
         arrays |= {"row-facts": bits, "row-subjects": known.subjects.astype(np.int32)}
+        arrays["row-named_subjects"] = known.named_subjects.astype(np.int32)
+        if known.digests is not None:
+            arrays["row-digests"] = known.digests
     metadata = {
         "exhibits": exhibits,
         "error_ids": error_ids,
@@ -106,7 +109,9 @@ def _read_contents(folder: Path, findings: Findings) -> Contents:
     if "row-facts" in arrays:
         fails, holds = np.unpackbits(arrays["row-facts"], axis=2, count=len(names) + len(tests)).view(np.int8)
         ids = metadata["ids"] and np.array(metadata["ids"], np.dtypes.StringDType())
-        known = Known(2 * holds + fails - 1, arrays["row-subjects"], ids)
+        subjects = arrays["row-subjects"]
+        named = arrays.get("row-named_subjects", subjects)
+        known = Known(2 * holds + fails - 1, subjects, ids, named, arrays.get("row-digests"))
     classes = Classes(findings["class_names"], metadata["classes_are_indexed"])
     model = Assigner(slicer, head, names, classes, tuple(metadata["bounds"]), tests)
     outcome = keys.from_arrays(Outcome, keys.OUTCOME, arrays)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cbslice_jax.auditing.findings import Findings
 from cbslice_jax.io.folder import write_folder
-from cbslice_jax.io.text import count, shorten
+from cbslice_jax.io.text import count, listing, shorten
 from cbslice_jax.report import wording
 from cbslice_jax.report.page import framed, render
 from cbslice_jax.report.terminal import wrap
@@ -24,8 +24,14 @@ class Comparison:
 
     @property
     def got_worse(self) -> bool:
-        """Whether a slice, or the whole, is worse beyond chance."""
-        return any(each["verdict"] == "worse" for each in (self._findings, *self._findings["slices"]))
+        """The gate: whether a slice or the whole is worse beyond chance, or the result is `undecided`."""
+        verdicts = [each["verdict"] for each in (self._findings, *self._findings["slices"])]
+        return "worse" in verdicts or self.undecided
+
+    @property
+    def undecided(self) -> bool:
+        """Whether rows were lost, but in too few independent subjects to tell the loss from chance."""
+        return self._findings["undecided"]
 
     def to_dict(self) -> Findings:
         """The contents of comparison.json."""
@@ -67,29 +73,37 @@ class Comparison:
             f"{findings['fixed']:,} fixed and {findings['broken']:,} broken, which "
             f"{overall}. {count(better, 'slice')} got better and {worse} worse."
         ]
+        if self.undecided:
+            sentences[0] += (
+                " The loss is too large, or the independent subjects too few, to let it pass: "
+                f"compare on more than these {count(findings['subjects'], 'subject')}."
+            )
         if (repair := findings.get("repair")) is None:
             return sentences
-        if not better and findings["verdict"] != "better":
-            advice = (
-                "Refitting the head does not help here. Keep the old one, "
-                "and improve the encoder or add concepts."
-            )
-        elif self.got_worse or findings["broken"] > findings["fixed"]:
-            advice = (
+        return [
+            *sentences,
+            self._advice(has_gain=better > 0 or findings["verdict"] == "better"),
+            _method(repair),
+        ]
+
+    def _advice(self, has_gain: bool) -> str:
+        findings = self._findings
+        if has_gain and (self.got_worse or findings["broken"] > findings["fixed"]):
+            return (
                 "The new head trades some rows for others. Use it only if the slices that gain matter "
                 "more; a better encoder may avoid the cost."
             )
-        else:
-            advice = "The new head helps, and nothing is worse beyond chance."
-        weighted = (
-            f", with {count(repair['weighted_rows'], 'row')} of confirmed rules weighted {repair['weight']:g}"
+        if has_gain:
+            return "The new head helps, and none of these rows' slices is worse beyond chance."
+        if findings["fixed"] > findings["broken"]:
+            return (
+                "These rows are too few to tell whether the new head helps. Compare the two heads on more "
+                "rows; if the gain stays this small, improve the encoder or add concepts."
+            )
+        return (
+            "The new head fixes no more rows than it breaks. Keep the old one, "
+            "and improve the encoder or add concepts."
         )
-        method = (
-            f"The {'stand-in ' * repair['from_stand_in']}head was "
-            f"refitted{weighted * bool(repair['weighted_rows'])}. "
-            f"Each row is scored by one of {repair['folds']} refits that did not see it."
-        )
-        return [*sentences, advice, method]
 
     def __repr__(self) -> str:
         slices = self._ordered()
@@ -107,3 +121,17 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return framed(self.to_html(), "Comparison of two models")
+
+
+def _method(repair: Findings) -> str:
+    text = "The stand-in head was refitted" if repair["from_stand_in"] else "The head was refitted"
+    if rows := repair["weighted_rows"]:
+        text += f", with {count(rows, 'row')} of confirmed slices weighted {repair['weight']:g}"
+    text += f". Each row is scored by one of {repair['folds']} refits that did not see it."
+    if absent := repair["classes_without_rows"]:
+        names = listing(absent[:3] + ([f"{len(absent) - 3:,} more"] if absent[3:] else []))
+        text += (
+            f" No row has the label {names}. The refit was held to the old head there, "
+            "but these rows cannot show how well: check it on some that do."
+        )
+    return text

@@ -1,0 +1,136 @@
+"""Pairs the rows of two audits, and checks the pairs against all that both know of a row."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from cbslice_jax.auditing.confirmation import Sizes
+from cbslice_jax.auditing.findings import Findings
+from cbslice_jax.auditing.measures import IMAGE_MEASURES
+from cbslice_jax.auditing.outcome import Known, Outcome
+from cbslice_jax.auditing.rules import Rule
+from cbslice_jax.auditing.subjects import first_alike, joined
+from cbslice_jax.auditing.values import numbered_concepts
+
+SAME_ORDER = "Give both the same rows, in the same order or with a distinct id for each."
+
+
+class Audited(NamedTuple):
+    findings: Findings
+    outcome: Outcome
+    known: Known
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(
+            *(len(self.findings[name]) for name in ("concept_names", "metadata_tests", "class_names"))
+        )
+
+    def rows_of(self, rule: Rule) -> Bool[np.ndarray, " n"]:
+        return rule.matches(self.known.facts, self.outcome.labels)
+
+
+def aligned(before: Audited, after: Audited) -> Audited:
+    """`after`, with its rows in the order of `before`'s. Raises if anything shows that they are others."""
+    order = _order(before, after)
+    after = Audited(
+        after.findings,
+        Outcome(*(column[order] for column in after.outcome)),
+        Known(*(None if column is None else column[order] for column in after.known)),
+    )
+    _check_labels(before, after)
+    _check_facts(before, after)
+    _check_outputs(before.known, after.known)
+    return after
+
+
+def shared_subjects(before: Known, after: Known) -> Int[np.ndarray, " n"]:
+    """Rows are linked if either side names one subject for them, or if both sides take them for copies."""
+    on_both_sides = first_alike(before.subjects * np.int64(len(after.subjects)) + after.subjects)
+    return joined([on_both_sides, first_alike(before.named_subjects), first_alike(after.named_subjects)])
+
+
+def _order(before: Audited, after: Audited) -> Int[np.ndarray, " n"]:
+    first, second = before.known.ids, after.known.ids
+    length, other_length = len(before.outcome.labels), len(after.outcome.labels)
+    order = np.arange(length)
+    if first is not None and second is not None and not np.array_equal(first, second):
+        if lone := sorted(set(first.tolist()) ^ set(second.tolist())):
+            raise ValueError(
+                f"{len(lone):,} ids, such as {lone[0]!r:.80}, have a row for only one model: "
+                "give both the same rows."
+            )
+        if length == other_length:
+            if (repeats := first_alike(first) != order).any():
+                raise ValueError(
+                    f"The rows are in different orders, and the id {first[repeats.argmax()]!r:.80} names "
+                    f"several, so they cannot be paired. {SAME_ORDER} Give a shared id as the subject."
+                )
+            order[np.argsort(first, kind="stable")] = np.argsort(second, kind="stable")
+    if length != other_length:
+        raise ValueError(
+            f"One model has {length:,} rows and the other {other_length:,}: give both the same rows."
+        )
+    return order
+
+
+def _refuse(what: str, differs: Bool[np.ndarray, " n"]) -> None:
+    if differs.any():
+        raise ValueError(
+            f"The two models' {what} differ in {differs.sum():,} rows, such as row {differs.argmax()}. "
+            + SAME_ORDER
+        )
+
+
+def _check_labels(before: Audited, after: Audited) -> None:
+    names, own = before.findings["class_names"], after.findings["class_names"]
+    if set(names) & set(own) in (set(names), set(own)):
+        meaning = np.array([names.index(name) if name in names else -1 for name in own])
+    else:  # One has indices where the other has names, so a class's first row says which it is.
+        meaning = np.full(len(own), -1)
+        meaning[after.outcome.labels[::-1]] = before.outcome.labels[::-1]
+    _refuse("labels", meaning[after.outcome.labels] != before.outcome.labels)
+
+
+def _columns(audited: Audited) -> dict[str, Int[np.ndarray, " n"]]:
+    """The facts by name. Measures are left out, since a fix may well change the images or texts."""
+    concepts, tests = audited.findings["concept_names"], audited.findings["metadata_tests"]
+    names = [f"annotations of {name!r}" for name in concepts]
+    names += [
+        "" if test["column"] in (*IMAGE_MEASURES, "length") else f"metadata ({test['holds']})"
+        for test in tests
+    ]
+    return {name: column for name, column in zip(names, audited.known.facts.T, strict=True) if name}
+
+
+def _check_facts(before: Audited, after: Audited) -> None:
+    if np.array_equal(before.known.facts, after.known.facts):
+        return
+    first, second = _columns(before), _columns(after)
+    unnamed = {f"annotations of {name!r}" for name in numbered_concepts(before.sizes.concepts)}
+    for name in [name for name in first if name in second]:
+        own, other = first[name], second[name]
+        differs = (own != other) & (own >= 0) & (other >= 0)
+        if name in unnamed and differs.any():
+            # The number may stand for another concept, unless only the order of its values has changed.
+            is_shuffled = np.array_equal(np.bincount(own + 1), np.bincount(other + 1))
+            if not is_shuffled or any(np.array_equal(own, column) for column in second.values()):
+                continue
+        _refuse(name, differs)
+
+
+def _check_outputs(before: Known, after: Known) -> None:
+    """Refuses subjects that are the same but for their rows, and outputs that have only moved."""
+    first, second = (first_alike(each.named_subjects) for each in (before, after))
+    if np.array_equal(*(np.sort(np.bincount(each, minlength=len(each))) for each in (first, second))):
+        _refuse("subjects", first != second)
+    if before.digests is None or after.digests is None:
+        return
+    differs = before.digests != after.digests
+    own, other = before.digests[differs], after.digests[differs]
+    # Coarse outputs recur by chance, so a part counts only by those that occur once.
+    values, counts = np.unique(own, return_counts=True)
+    moved = np.isin(values[counts == 1], other).sum()
+    if 2 * moved > max(len(own), 40) or (len(own) > 20 and np.array_equal(np.sort(own), np.sort(other))):
+        raise ValueError(f"The two models have the same outputs, but on different rows. {SAME_ORDER}")
