@@ -1,15 +1,17 @@
 """Finds the rows of a rule among other rows, such as those of the training set."""
 
+import warnings
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from cbslice_jax.auditing.assigning import Assigner
 from cbslice_jax.auditing.classes import class_indices, read_column
 from cbslice_jax.auditing.dataset import check_training_concepts, facts_of
 from cbslice_jax.auditing.metadata import check_metadata, run_tests
 from cbslice_jax.auditing.rules import Rule
+from cbslice_jax.auditing.terms import Test
 from cbslice_jax.frames import align_columns, align_rows
 from cbslice_jax.names import fold
 
@@ -20,10 +22,12 @@ def rows_of(
     """Which rows meet each rule. Raises if a rule needs something that was not given."""
     concepts, labels = align_rows(concepts=concepts, labels=labels).values()
     width, leader = len(model.concept_names), labels if concepts is None else concepts
+    if leader is None and not len(metadata):
+        raise ValueError("metadata is empty: give the columns that the rule names.")
     rows = len(leader if leader is not None else metadata[next(iter(metadata))])
     columns = check_metadata(metadata, leader, rows)
     for rule in rules:
-        needed = ["labels"] * (rule.label is not None and labels is None)
+        needed = ["labels"] if rule.label is not None and labels is None else []
         needed += ["concepts" for fact, _ in rule.terms if fact < width and concepts is None]
         named = (model.tests[fact - width]["column"] for fact, _ in rule.terms if fact >= width)
         needed += [f"metadata {name!r}" for name in named if fold(name) not in map(fold, columns)]
@@ -33,10 +37,31 @@ def rows_of(
                 "`measures` gives those of images and texts."
             )
     annotations = check_training_concepts(align_columns(concepts, "concepts", model.concept_names), width)
-    facts = np.hstack([facts_of(annotations, (rows, width)), run_tests(model.tests, columns, rows)])
+    used = {
+        fold(model.tests[fact - width]["column"]) for rule in rules for fact, _ in rule.terms if fact >= width
+    }
+    table = run_tests(model.tests, {name: columns[name] for name in columns if fold(name) in used}, rows)
+    for name in sorted(used):
+        _warn_if_all_new(name, model.tests, table)
+    facts = np.hstack([facts_of(annotations, (rows, width)), table])
     classes = (
         np.full(rows, -1)
         if labels is None
         else class_indices(read_column(labels, "labels", rows), model.classes)
     )
     return np.array([rule.matches(facts, classes) for rule in rules], bool).reshape(-1, rows)
+
+
+def _warn_if_all_new(name: str, tests: list[Test], table: Int[np.ndarray, "n tests"]) -> None:
+    """Rows may all come from new sites, but more often their categories are written another way."""
+    own = [index for index, test in enumerate(tests) if fold(test["column"]) == name]
+    codes = [index for index in own if tests[index]["relation"] == "is"]
+    # A word among numbers, such as "declined", need not occur again.
+    is_of_one_kind = len({tests[index]["kind"] for index in own}) == 1
+    if codes and is_of_one_kind and not (table[:, codes] == 1).any():
+        test = tests[codes[0]]
+        warnings.warn(
+            f"metadata {test['column']!r} holds none of the audit's values, such as {test['value']!r:.40}. "
+            "If they are written another way, rename them.",
+            stacklevel=5,
+        )

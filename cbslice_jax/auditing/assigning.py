@@ -11,9 +11,10 @@ from cbslice_jax.auditing.classes import Classes, class_indices, read_column
 from cbslice_jax.auditing.dataset import check_concepts
 from cbslice_jax.auditing.forward import predict, take_rows
 from cbslice_jax.auditing.measures import measure
-from cbslice_jax.auditing.metadata import Columns, Test, check_metadata, run_tests
+from cbslice_jax.auditing.metadata import Columns, check_metadata, run_tests
 from cbslice_jax.auditing.padded import assign_padded
 from cbslice_jax.auditing.sources import check_sources
+from cbslice_jax.auditing.terms import Test
 from cbslice_jax.core.heads import BaseHead
 from cbslice_jax.core.slicer import Slicer
 from cbslice_jax.frames import align_columns, align_rows, column_names

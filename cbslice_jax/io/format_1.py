@@ -17,6 +17,7 @@ from cbslice_jax.core.kinds import Kinds
 from cbslice_jax.core.rules.rules import Rules
 from cbslice_jax.core.select import Selection
 from cbslice_jax.core.slicer import Verdict
+from cbslice_jax.io import format_2
 
 RULE_PENALTY, BENEFIT_OF_DOUBT = 30.0, 2.0
 
@@ -83,7 +84,7 @@ def read(folder: Path, findings: Findings) -> tuple[Findings, dict[str, Any], di
         for keyword in found["keywords"]:
             keyword |= {"false_positives": None, "false_negatives": None}
         for term in found["rule_terms"]:
-            term["text"] = "not " * (not term["present"]) + term["concept"]
+            term["text"] = term["concept"] if term["present"] else f"not {term['concept']}"
         has_rule = found["rule_label"] is not None or found["rule_terms"]
         found |= {"kind": "rule"} if has_rule else NO_RULE | {"kind": "pattern", "rule_terms": []}
         found |= {"misreadings": [], "metadata": [], "rule_errors_by_slice": None}
@@ -92,7 +93,7 @@ def read(folder: Path, findings: Findings) -> tuple[Findings, dict[str, Any], di
         )
     added: Findings = {"concept_groups": None, "undeclared_groups": [], "metadata_tests": []}
     return (
-        findings | added | {"format_version": FORMAT_VERSION, "subjects": findings["rows"]},
+        format_2.upgrade(findings | added | {"format_version": FORMAT_VERSION, "subjects": findings["rows"]}),
         metadata,
         arrays,
     )

@@ -119,6 +119,7 @@ class Report:
 
         Args:
           rule: a slice's rank, or a rule as the report spells it, such as "label is 3 and not red".
+            A name may be in double quotes, and text with two readings is refused.
             A slice without a rule has its members, among the audit's own rows only.
           concepts, labels, metadata: of other rows, as for `audit`.
         """
@@ -145,7 +146,8 @@ class Report:
         if not 0 < weight < np.inf:
             raise ValueError(f"weight must be a positive number, not {weight}.")
         findings = self._contents.findings
-        rules = [Vocabulary.of(findings).read(found) for found in findings["slices"] if found["confirmed"]]
+        vocabulary = Vocabulary.of(findings)
+        rules = [vocabulary.read(found) for found in findings["slices"] if found["confirmed"]]
         is_failing = self._rows_of(list(filter(None, rules)), concepts, labels, metadata).any(0)
         return np.where(is_failing, weight, 1).astype(np.float32)
 

@@ -5,6 +5,7 @@ from scipy.ndimage import gaussian_filter
 
 import cbslice_jax as cb
 from cbslice_jax.auditing.metadata import check_metadata, choose_tests, run_tests
+from cbslice_jax.auditing.metadata_columns import Untyped
 from tests.fixtures.signs import ROWS, audit, f1, fog, signs
 
 
@@ -60,8 +61,8 @@ def outcomes(values):
     )
 
 
-def test_missing_values_match_nothing_and_case_does_not_count():
-    assert outcomes(["NA", "NA", " na", "EU", "", None] * 5)["x is NA"][:6] == [1, 1, 1, 0, -1, -1]
+def test_missing_values_match_nothing_and_outer_spaces_do_not_count():
+    assert outcomes(["NA", " NA", "na", "EU", "", None] * 5)["x is NA"][:6] == [1, 1, 0, 0, -1, -1]
     ages = list(range(20, 90))
     assert outcomes([*ages, np.nan]) == outcomes([*(f"{age},0" for age in ages), "NA"])
     assert outcomes([*ages, np.nan])["x above 70"] == [0] * 51 + [1] * 19 + [-1]
@@ -115,7 +116,7 @@ def test_ambiguous_numbers_and_dates_are_refused(words, cause):
 
 @pytest.mark.parametrize("words", [["1,200", "0,5"], ["1.200", "0.5"], ["2024/02/01", "2024/01/31"]])
 def test_clear_numbers_and_dates_are_ordered(words):
-    columns = check_metadata({"x": words * 5}, None, 10)
+    columns = check_metadata({"x": Untyped(np.array(words * 5))}, None, 10)
     tests = choose_tests(columns)
     assert [1, 0] * 5 in run_tests(tests, columns, 10).T.tolist()
-    assert not any(isinstance(test["value"], str) and test["relation"] == "is" for test in tests)
+    assert not any(test["kind"] == "category" for test in tests)
