@@ -16,7 +16,7 @@ from cbslice_jax.core.slices import Slices
 from cbslice_jax.core.stages import Problem, run, stages
 from cbslice_jax.core.support.compiling import run_stages
 from cbslice_jax.core.support.shapes import check_shape
-from cbslice_jax.core.support.sharding import is_at_hand
+from cbslice_jax.core.support.sharding import is_at_hand, off_mesh
 
 
 def discover(
@@ -62,7 +62,7 @@ def discover(
         return run(problem, recipe=recipe)
 
     # Called directly, similar numbers of rows share one compiled program.
-    problem = problem.padded()
+    problem = off_mesh(problem).padded()
     slices = run_stages(stages(problem, recipe), problem, recipe=recipe)
     if len(slices.assignment) == length:
         return slices

@@ -14,6 +14,7 @@ from cbslice_jax.core.members import Members
 from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
 from cbslice_jax.core.support.blocks import take
 from cbslice_jax.core.support.numerics import full_precision, ratio
+from cbslice_jax.core.support.sharding import on_any_mesh
 
 
 class Keywords(NamedTuple):
@@ -73,6 +74,7 @@ def _by_ecsa(ecsa: Array, readings: Array, usable: Bool[Array, "slices #concepts
     return _keywords(concept, jnp.take_along_axis(ecsa, concept, 1), readings)
 
 
+@on_any_mesh
 @full_precision
 def keywords(
     membership: Float[Array, "rows slices"],

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from cbslice_jax.core.support.numerics import ratio
+from cbslice_jax.core.support.sharding import on_any_mesh
 
 
 def _overlaps(
@@ -23,6 +24,7 @@ def _overlaps(
 
 
 @functools.partial(jax.jit, static_argnames=("num_groups", "k"))
+@on_any_mesh
 def _best_match(
     assignment: Int[Array, " errors"],
     confidence: Float[Array, " errors"],
@@ -66,6 +68,7 @@ def matched_group_frequency(
 
 
 @functools.partial(jax.jit, static_argnames=("num_groups", "k"))
+@on_any_mesh
 def f1_at_k(
     assignment: Int[ArrayLike, " errors"], groups: Int[ArrayLike, " errors"], num_groups: int, *, k: int = 10
 ) -> Float[Array, " groups"]:

@@ -11,6 +11,7 @@ from cbslice_jax.core.data import Data
 from cbslice_jax.core.explain import Explanation
 from cbslice_jax.core.members import Members
 from cbslice_jax.core.support.numerics import as_float, full_precision, ratio
+from cbslice_jax.core.support.sharding import on_any_mesh
 
 SIZE_SCALE = 10.0
 CHANCE_COHERENCE = 1.3
@@ -31,6 +32,7 @@ def _informativeness(
     return -jnp.expm1(-size / size_scale) * (consistency + (1 + _length(direction)) / 2) / 2
 
 
+@on_any_mesh
 @full_precision
 def informativeness(
     membership: Float[Array, "rows slices"],

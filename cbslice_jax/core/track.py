@@ -10,6 +10,7 @@ from cbslice_jax.core.rules.rules import as_facts
 from cbslice_jax.core.slices import Slices
 from cbslice_jax.core.support.numerics import full_precision
 from cbslice_jax.core.support.shapes import check_classes, check_shape
+from cbslice_jax.core.support.sharding import on_any_mesh
 
 
 class Counts(NamedTuple):
@@ -20,6 +21,7 @@ class Counts(NamedTuple):
 
 
 @jax.jit(static_argnames="same_rows")
+@on_any_mesh
 @full_precision
 def track(
     slices: Slices,

@@ -71,6 +71,8 @@ def _apply(encoder: Callable[[PyTree], PyTree], inputs: PyTree) -> PyTree:
 def _batches(data: Any, batch_size: int) -> Iterable[Any]:
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}.")
+    if isinstance(data, jax.Array) and len(data.devices()) > 1:
+        data = np.asarray(data)  # Rows that are sharded over Explicit axes cannot be sliced.
     if hasattr(data, "shape"):
         return _Slices(data, batch_size)
     if isinstance(data, Mapping | str) or not isinstance(data, Iterable):

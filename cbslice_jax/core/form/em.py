@@ -11,9 +11,11 @@ from cbslice_jax.core.form.mixture import Mixture, moments
 from cbslice_jax.core.support.blocks import rows_per_block, sum_blocks
 from cbslice_jax.core.support.numerics import as_float, full_precision
 from cbslice_jax.core.support.shapes import check_logits
+from cbslice_jax.core.support.sharding import on_any_mesh
 
 
 @functools.partial(jax.jit, static_argnames="steps")
+@on_any_mesh
 @full_precision
 def em(mixture: Mixture, concept_logits: Float[Array, "rows concepts"], *, steps: int) -> Mixture:
     """Improves a mixture's fit to the logits by `steps` iterations of plain EM.

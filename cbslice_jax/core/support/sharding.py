@@ -1,17 +1,19 @@
 """Runs a function of rows on each device's own rows."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import PartitionSpec
+from jax.sharding import AbstractMesh, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
 from cbslice_jax.core.support.blocks import Chosen, num_rows, take
 
+P = ParamSpec("P")
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -73,13 +75,67 @@ def _one_of_each_run(total: Int[Array, ""], runs: int) -> Int[Array, " runs"]:
     return starts[:-1] + (jitter * jnp.diff(starts)).astype(jnp.int32)
 
 
+def _mesh_of(*trees: PyTree) -> AbstractMesh | None:
+    """The first mesh that needs handling, among the arrays' and that of `jax.set_mesh`.
+
+    Explicit axes need it even on one device, since they restrict the operations on an array.
+    """
+    arrays = [leaf for leaf in jax.tree.leaves(trees) if isinstance(leaf, jax.Array)]
+    meshes = [*(jax.typeof(array).sharding.mesh for array in arrays), jax.sharding.get_abstract_mesh()]
+    return next(
+        (mesh for mesh in meshes if (mesh.size > 1 or mesh.explicit_axes) and not mesh.manual_axes), None
+    )
+
+
 def is_at_hand(arrays: PyTree) -> bool:
     """Whether nothing is traced or spread over devices. Under a transformation, even a constant is traced."""
-    return jax.sharding.get_abstract_mesh().size <= 1 and all(
-        not isinstance(leaf, jax.core.Tracer) and len(leaf.devices()) == 1
-        for leaf in jax.tree.leaves((lax.iota(np.int32, 1), arrays))
-        if isinstance(leaf, jax.Array)
+    return (
+        jax.sharding.get_abstract_mesh().size <= 1
+        and _mesh_of() is None
+        and all(
+            not isinstance(leaf, jax.core.Tracer) and len(leaf.devices()) == 1
+            for leaf in jax.tree.leaves((lax.iota(np.int32, 1), arrays))
+            if isinstance(leaf, jax.Array)
+        )
     )
+
+
+def off_mesh(arrays: T) -> T:
+    """Arrays that are at hand, without the mesh of one device that they may lie on."""
+
+    def plain(leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array) and isinstance(leaf.sharding, jax.NamedSharding):
+            return leaf.addressable_data(0)
+        return leaf
+
+    return jax.tree.map(plain, arrays)
+
+
+def on_any_mesh(function: Callable[P, T]) -> Callable[P, T]:
+    """Lets a function that sums over rows take them on Explicit axes. Every device gets its result."""
+
+    @functools.wraps(function)
+    def on_mesh(*args: P.args, **kwargs: P.kwargs) -> T:
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        given = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+        mesh = _mesh_of(given)
+        # An array's type names only the Explicit axes that it is split over.
+        if mesh is None or not any(any(jax.typeof(array).sharding.spec) for array in given.values()):
+            return function(*args, **kwargs)
+
+        # Only arrays are traced, so that counts and other settings stay static.
+        def of_arrays(arrays: dict[int, Array]) -> T:
+            args, kwargs = jax.tree.unflatten(structure, [arrays.get(i, x) for i, x in enumerate(leaves)])
+            return function(*args, **kwargs)
+
+        @jax.jit
+        def with_auto_axes(arrays: dict[int, Array]) -> T:
+            with jax.sharding.use_abstract_mesh(mesh):
+                return jax.sharding.auto_axes(of_arrays, out_sharding=PartitionSpec())(arrays)
+
+        return with_auto_axes(given)
+
+    return on_mesh
 
 
 def per_device(
@@ -87,14 +143,10 @@ def per_device(
 ) -> tuple[T, U]:
     """Calls `function(devices, shared, rows) -> (per_row, common)` on each device of the rows' mesh.
 
-    The mesh of `jax.set_mesh` counts too. With no mesh, the function gets all the rows; with one,
-    they are padded with zeros to divide evenly.
+    The mesh of `shared`, or of `jax.set_mesh`, counts too. With no mesh, the function gets all the rows;
+    with one, they are padded with zeros to divide evenly.
     """
-    meshes = [
-        *(jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(rows)),
-        jax.sharding.get_abstract_mesh(),
-    ]
-    mesh = next((mesh for mesh in meshes if mesh.size > 1 and not mesh.manual_axes), None)
+    mesh = _mesh_of(rows, shared)
     if mesh is None:
         return function(ONE_DEVICE, shared, rows)
 
