@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 from cbslice_jax.core.kinds import Kinds, check_groups
 from cbslice_jax.core.support import callables
 from cbslice_jax.core.support.divergence import MAX_EXPONENT, kl, kl_after_unit_shifts
+from cbslice_jax.core.support.layers import plain_layers
 from cbslice_jax.core.support.numerics import LARGEST, ON, as_float, full_precision, namespace
 from cbslice_jax.core.support.shapes import one_row
 
@@ -283,23 +284,22 @@ class Head(BaseHead):
     @full_precision
     def prepared(self, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree) -> BaseHead:
         super().prepared(concept_logits, context)
-        if context is None and (structured := self._structured()):
+        if context is None and (structured := self.as_arrays()):
             return structured.prepared(concept_logits, None)
         rows = (jax.eval_shape(as_float, concept_logits), *([] if context is None else [context]))
         return dataclasses.replace(self, function=callables.snapshot(self.function, *one_row(rows)))
 
-    def _structured(self) -> BaseHead | None:
-        """The same head as plain arrays, where its interventions are known shifts."""
-        call = self.function
-        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(BaseHead)}
-        if isinstance(call, callables.LinenCall) and callables.is_layer(call.module, "linen", "Dense"):
-            parameters = callables.unboxed(call.variables["params"])
-            return LinearHead(parameters["kernel"], parameters.get("bias"), **settings)
-        if not isinstance(call, callables.NnxCall) or call.method is not type(call.module).__call__:
+    def as_arrays(self, *, ignore_rounding: bool = False) -> LinearHead | MLPHead | None:
+        """The same function as a linear or MLP head, or `None` if it may compute anything else.
+
+        Args:
+          ignore_rounding: accept layers that differ only by a lower `dtype` or `precision`.
+        """
+        layers = plain_layers(self.function)
+        if not layers or (any(layer.rounds for layer in layers) and not ignore_rounding):
             return None
-        if callables.is_layer(call.module, "nnx", "Linear"):
-            bias = call.module.bias
-            return LinearHead(call.module.kernel[...], None if bias is None else bias[...], **settings)
-        return (
-            MLPHead(*call.module.relu_layers(), **settings) if hasattr(call.module, "relu_layers") else None
-        )
+        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(BaseHead)}
+        if len(layers) == 1:
+            return LinearHead(layers[0].weight, layers[0].bias, **settings)
+        hidden, output = layers
+        return MLPHead(hidden.weight, hidden.bias, output.weight, output.bias, **settings)

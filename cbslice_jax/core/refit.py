@@ -9,14 +9,19 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from cbslice_jax.core.change import prepare
-from cbslice_jax.core.heads import BaseHead, LinearHead, MLPHead, two_or_more
+from cbslice_jax.core.heads import BaseHead, Head, LinearHead, MLPHead, two_or_more
+from cbslice_jax.core.support import optimisers
 from cbslice_jax.core.support.numerics import finite, full_precision, ratio
 from cbslice_jax.core.support.shapes import check_classes, check_shape
+from cbslice_jax.core.support.sharding import on_any_mesh
 
 LBFGS = optax.lbfgs(linesearch=optax.scale_by_backtracking_linesearch(20, increase_factor=10.0))
 
 
 def refittable(head: BaseHead) -> LinearHead | MLPHead:
+    """The head as arrays. A layer that only rounds its product is refitted in full precision."""
+    if isinstance(head, Head):
+        head = head.as_arrays(ignore_rounding=True) or head
     if not isinstance(head, LinearHead | MLPHead):
         raise ValueError(
             "Only a linear or MLP head can be refitted: train any other with `training_weights`."
@@ -39,7 +44,7 @@ def refit_head(
     Minimises Σ weight · cross-entropy + `stiffness` / 2 · ‖change‖², over standardised inputs.
 
     Args:
-      head: a linear or MLP head, or a `Head` around a single Flax layer.
+      head: a linear or MLP head, or a `Head` around a single Flax layer with the default product.
       concept_logits, labels: the rows to fit.
       weights: one for each row, such as `Report.training_weights`; 0 leaves it out.
       stiffness: how firmly the weights are held to the old ones, which matters where rows are few.
@@ -56,6 +61,7 @@ def refit_head(
 
 
 @functools.partial(jax.jit, static_argnames=("steps", "optimizer"))
+@on_any_mesh
 @full_precision
 def _refit(
     head: LinearHead | MLPHead,
@@ -90,12 +96,11 @@ def _refit(
     def step(_: object, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
         change, state = carry
         value, grad = jax.value_and_grad(loss)(change)
-        updates, state = optax.with_extra_args_support(optimizer).update(
-            grad, state, change, value=value, grad=grad, value_fn=loss
-        )
+        updates, state = optimisers.update(optimizer, grad, state, change, value, loss)
         return jnp.where(jnp.isfinite(updates).all(), change + updates, change), state
 
     start = jnp.zeros((features.shape[1], weight.shape[1]), values.dtype)
-    change = jax.lax.fori_loop(0, steps, step, (start, optimizer.init(start)))[0]
+    change, state = jax.lax.fori_loop(0, steps, step, (start, optimisers.init(optimizer, start)))
+    change = optimisers.fitted(change, state)
     slopes = change[:-1] * scale[:, None]
     return dataclasses.replace(head, weight=weight + slopes, bias=bias + change[-1] - centre @ slopes)

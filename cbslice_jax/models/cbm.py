@@ -14,7 +14,7 @@ Embeddings = Float[Array, "*batch concepts 2 embedding"]
 
 
 class ReluClassifier(nnx.Module):
-    """A classifier with one hidden ReLU layer."""
+    """A classifier with one hidden ReLU layer. `Head` reads its two layers as an `MLPHead`."""
 
     def __init__(self, in_features: int, hidden: int, num_classes: int, rngs: nnx.Rngs) -> None:
         self.hidden = nnx.Linear(in_features, hidden, rngs=rngs)
@@ -22,11 +22,6 @@ class ReluClassifier(nnx.Module):
 
     def __call__(self, concepts: Float[Array, "*batch concepts"]) -> Float[Array, "*batch classes"]:
         return self.output(jax.nn.relu(self.hidden(concepts)))
-
-    def relu_layers(self) -> tuple[Array, ...]:
-        """Both layers' weights and biases, from which `Head` takes its fast path."""
-        assert self.hidden.bias is not None and self.output.bias is not None
-        return self.hidden.kernel[...], self.hidden.bias[...], self.output.kernel[...], self.output.bias[...]
 
 
 def _classifier(in_features: int, hidden: int | None, num_classes: int, rngs: nnx.Rngs) -> nnx.Module:

@@ -12,6 +12,7 @@ import optax
 from flax import nnx
 from jaxtyping import PRNGKeyArray, Scalar
 
+from cbslice_jax.core.support import optimisers
 from cbslice_jax.models.cbm import ConceptModel
 from cbslice_jax.models.losses import Batch, concept_loss, label_loss
 
@@ -24,6 +25,9 @@ class TrainState(NamedTuple):
     params: nnx.State
     rest: nnx.State
     optimizer: optax.OptState
+
+    def write_to(self, model: ConceptModel) -> None:
+        nnx.update(model, optimisers.fitted(self.params, self.optimizer), self.rest)
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Stage:
             model.encoder.backbone.eval()
         graph, state = nnx.split(model)
         params, rest = nnx.split_state(state, self.trains, ...)[:2]
-        return graph, TrainState(params, rest, self.optimizer.init(params))
+        return graph, TrainState(params, rest, optimisers.init(self.optimizer, params))
 
     def loss(self, key: PRNGKeyArray, model: ConceptModel, batch: Batch) -> Scalar:
         """The stage's objective. The classifier's own stage takes rows that are already encoded."""
@@ -101,7 +105,7 @@ def _step(
         return loss, nnx.state(model, nnx.Not(stage.trains))
 
     (loss, rest), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
-    updates, optimizer_state = optax.with_extra_args_support(stage.optimizer).update(
-        grads, state.optimizer, state.params, value=loss, grad=grads, value_fn=lambda at: objective(at)[0]
+    updates, optimizer_state = optimisers.update(
+        stage.optimizer, grads, state.optimizer, state.params, loss, lambda at: objective(at)[0]
     )
     return key, TrainState(optax.apply_updates(state.params, updates), rest, optimizer_state), loss

@@ -7,7 +7,6 @@ from typing import Any, Literal, cast, get_args
 import jax
 import numpy as np
 import optax
-from flax import nnx
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 from tqdm.auto import tqdm
 
@@ -65,8 +64,9 @@ def train(
         concept_weight: The weight of the concept loss in joint training.
         freeze_backbone: Whether to hold the backbone's weights and batch statistics fixed.
         augment: A jittable `(key, inputs) -> inputs`, applied to each batch that trains the encoder.
-        checkpoint_dir: A folder for a checkpoint after each epoch. Repeating an interrupted call resumes
-            from it, and ends with the same weights as an uninterrupted one.
+        checkpoint_dir: A folder, or an address such as `"gs://bucket/run"`, for a checkpoint after each
+            epoch. Repeating an interrupted call resumes from it, and ends with the same weights as an
+            uninterrupted one.
         progress: Whether to show progress bars on stderr.
 
     Returns:
@@ -97,7 +97,7 @@ def train(
         graph, state = stage.start(model)
         if checkpoints and finished > span.start:
             state = checkpoints.load(like=state)
-            nnx.update(model, state.params, state.rest)
+            state.write_to(model)
         remaining = range(max(span.start, finished), span.stop)
         if stage.name == "classifier" and remaining:
             data = _encoded(model, data, steps, progress)
@@ -111,7 +111,7 @@ def train(
             for epoch in remaining:
                 epoch_key = jax.random.fold_in(key, epoch)
                 state, loss = run_epoch(epoch_key, stage, graph, state, data, batch_size, bar.update)
-                nnx.update(model, state.params, state.rest)
+                state.write_to(model)
                 losses.setdefault(stage.name, []).append(loss)
                 bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
                 if checkpoints:

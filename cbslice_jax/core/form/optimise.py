@@ -13,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from cbslice_jax.core.form.loss import Auxiliary, AuxiliaryHead, Losses
+from cbslice_jax.core.support import optimisers
 from cbslice_jax.core.support.blocks import blocks_for, num_rows, on_cpu, take
 
 SORTED_LENGTHS = (256, 512, 1024, 2048)
@@ -88,7 +89,7 @@ class Training:
         flat: Any
         unravel: Callable[[Any], Any]
         flat, unravel = ravel_pytree(start) if self.optimizer is None else (start, lambda tree: tree)
-        optimizer = optax.with_extra_args_support(self.optimizer or default)
+        optimizer = self.optimizer or default
 
         def epoch(before: tuple[Any, Any], number: Int[Array, ""]) -> tuple[Any, tuple[Losses, Array]]:
             order, length = self._order(key, number, num_rows(examples), count)
@@ -102,8 +103,8 @@ class Training:
                     return losses.total, losses
 
                 (value, losses), grad = jax.value_and_grad(total, has_aux=True)(flat)
-                updates, state = optimizer.update(
-                    grad, state, flat, value=value, grad=grad, value_fn=lambda flat: total(flat)[0]
+                updates, state = optimisers.update(
+                    optimizer, grad, state, flat, value, lambda flat: total(flat)[0]
                 )
                 means = jax.tree.map(lambda mean, term: mean + term / batches, means, losses)
                 return (optax.apply_updates(flat, updates), state), means
@@ -115,9 +116,10 @@ class Training:
             is_finite = jnp.isfinite(means.total + optax.tree.norm(after[0]))
             return _choose(is_finite, after, before), (jax.tree.map(jnp.nan_to_num, means), is_finite)
 
-        (flat, _), records = lax.scan(epoch, (flat, optimizer.init(flat)), jnp.arange(self.epochs))
+        first = flat, optimisers.init(optimizer, flat)
+        (flat, state), records = lax.scan(epoch, first, jnp.arange(self.epochs))
         history, is_finite = records
-        return unravel(flat), history, ~is_finite.all() & (count > 0)
+        return unravel(optimisers.fitted(flat, state)), history, ~is_finite.all() & (count > 0)
 
     def _order(self, key: PRNGKeyArray, epoch: Array, capacity: int, count: Array) -> tuple[Array, Any]:
         if self.batches_per_epoch is None:

@@ -6,7 +6,7 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -29,14 +29,66 @@ def _is_module(value: Any, api: str) -> bool:
     return package is not None and isinstance(value, package.Module)
 
 
-def is_layer(module: Any, api: str, name: str) -> bool:
-    """Whether the module is exactly a `flax.<api>.<name>`; a subclass may compute anything."""
-    return type(module) is getattr(sys.modules[f"flax.{api}"], name)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Static:
+    """A part of a model that `jit` compares to find its compiled code.
+
+    A value that holds arrays can be neither hashed nor compared, so it equals only itself.
+    """
+
+    value: Any
+
+    @property
+    def is_comparable(self) -> bool:
+        try:
+            hash(self.value)
+        except TypeError:
+            return False
+        return True
+
+    def __hash__(self) -> int:
+        return hash(self.value) if self.is_comparable else id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Static):
+            return False
+        if self.value is other.value:
+            return True
+        return self.is_comparable and other.is_comparable and self.value == other.value
 
 
-def unboxed(variables: PyTree) -> PyTree:
-    """Linen variables without their partitioning metadata."""
-    return sys.modules["flax.linen"].meta.unbox(variables)
+@jax.tree_util.register_pytree_node_class
+class _NnxGraph:
+    """Makes a pytree of an NNX module that is not one. It is split on each use, so its updates are seen."""
+
+    def __init__(self, module: Any = None, parts: tuple[Any, PyTree] | None = None) -> None:
+        self.module, self.parts = module, parts
+
+    def split(self) -> tuple[Any, PyTree]:
+        return self.parts or sys.modules["flax.nnx"].split(self.module)
+
+    def tree_flatten(self) -> tuple[tuple[PyTree], Static]:
+        graph, state = self.split()
+        return (state,), Static(graph)
+
+    @classmethod
+    def tree_unflatten(cls, graph: Static, children: tuple[PyTree]) -> Self:
+        return cls(parts=(graph.value, children[0]))
+
+
+def _is_nnx(value: Any) -> bool:
+    return isinstance(value, _NnxGraph) or _is_module(value, "nnx")
+
+
+def _with_graphs(tree: PyTree) -> PyTree:
+    """Wraps the NNX modules that have `pytree=False`, or hold one that has."""
+
+    def hides_weights(node: PyTree) -> bool:
+        return any(_is_module(leaf, "nnx") for leaf in jax.tree.leaves(node))
+
+    if not hides_weights(tree):
+        return tree
+    return jax.tree.map(lambda node: _NnxGraph(node) if hides_weights(node) else node, tree, is_leaf=_is_nnx)
 
 
 def _with_flags(method: Callable[..., Any], *args: Any, **kwargs: Any) -> inspect.BoundArguments:
@@ -56,10 +108,10 @@ def _linen_inference(call: Callable[..., Any], args: Any, kwargs: Any, context: 
 
 def _nnx_inference(value: Any) -> Any:
     """A copy of an NNX module in inference mode; anything else as it is."""
-    if not _is_module(value, "nnx"):
+    if not _is_nnx(value):
         return value
     nnx = sys.modules["flax.nnx"]
-    copy = nnx.clone(value)
+    copy = nnx.merge(*value.split(), copy=True) if isinstance(value, _NnxGraph) else nnx.clone(value)
     copy.eval()
     for _, module in nnx.iter_modules(copy):
         for name in INFERENCE:
@@ -70,7 +122,7 @@ def _nnx_inference(value: Any) -> Any:
 
 def _in_inference(function: Callable[..., Any], *args: Any) -> Any:
     """Calls a function with every Flax module that it holds in inference mode."""
-    function = jax.tree.map(_nnx_inference, function, is_leaf=lambda node: _is_module(node, "nnx"))
+    function = jax.tree.map(_nnx_inference, function, is_leaf=_is_nnx)
     if "flax" not in sys.modules:
         return function(*args)
     from flax import errors, linen
@@ -108,11 +160,12 @@ class LinenCall:
     """A method of a Linen module, with its variables."""
 
     variables: PyTree
-    module: Any = dataclasses.field(metadata={"static": True})
+    module: Static = dataclasses.field(metadata={"static": True})
     method: str = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
-        return _in_inference(functools.partial(self.module.apply, self.variables, method=self.method), *args)
+        apply = functools.partial(self.module.value.apply, self.variables, method=self.method)
+        return _in_inference(apply, *args)
 
 
 @jax.tree_util.register_dataclass
@@ -131,10 +184,10 @@ class PytreeCall:
 class PlainCall:
     """A function whose weights, if it has any, are hidden in its closure."""
 
-    function: Callable[..., Any] = dataclasses.field(metadata={"static": True})
+    function: Static = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
-        return _in_inference(self.function, *args)
+        return _in_inference(self.function.value, *args)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,7 +241,7 @@ def as_pytree(function: Any, variables: PyTree | None = None) -> Callable[..., A
 
     if isinstance(function, functools.partial) and any(_is_module(arg, "nnx") for arg in function.args):
         if len(function.args) == 1 and not function.keywords:
-            return NnxCall(function.args[0], function.func)
+            return NnxCall(_with_graphs(function.args[0]), function.func)
         function = Partial(functools.partial(function.func, **function.keywords), *function.args)
 
     owner: Any
@@ -199,14 +252,15 @@ def as_pytree(function: Any, variables: PyTree | None = None) -> Callable[..., A
         if variables is None and owner.scope is None:
             raise ValueError("A Linen module needs its weights: pass `variables=`.")
         module, variables = owner.unbind() if variables is None else (owner, variables)
-        return LinenCall(variables, module, "__call__" if method == "apply" else method)
+        return LinenCall(variables, Static(module), "__call__" if method == "apply" else method)
     if variables is not None:
         raise ValueError("`variables` is for Linen modules; other models hold their own weights.")
     if _is_module(owner, "nnx"):
-        return NnxCall(owner, getattr(type(owner), method))
+        return NnxCall(_with_graphs(owner), getattr(type(owner), method))
     if not callable(function):
         raise ValueError(f"The model must be callable, but is a {type(function).__name__}.")
-    return PytreeCall(function) if _holds_only_arrays(function) else PlainCall(function)
+    tree = _with_graphs(function)
+    return PytreeCall(tree) if _holds_only_arrays(tree) else PlainCall(Static(function))
 
 
 def _holds_only_arrays(function: Any) -> bool:
@@ -225,8 +279,11 @@ def freeze(function: Callable[..., Any], *example_args: Any) -> Callable[..., An
 
 
 def snapshot(function: Callable[..., Any], *example_args: Any) -> Callable[..., Any]:
-    """Freezes a plain function: `jit` would bake its closure in, and silently ignore later weights."""
-    return freeze(function, *example_args) if isinstance(function, PlainCall) else function
+    """Freezes a function with hidden arrays: `jit` would bake them in, and silently ignore later values."""
+    has_array_fields = isinstance(function, LinenCall) and not function.module.is_comparable
+    if isinstance(function, PlainCall) or has_array_fields:
+        return freeze(function, *example_args)
+    return function
 
 
 def copy_arrays(tree: PyTree) -> PyTree:
