@@ -1,6 +1,8 @@
 """Orbax checkpoints of a training run: one folder per finished epoch, of which the newest is kept."""
 
 import contextlib
+import os
+import re
 import tempfile
 from collections.abc import Iterator
 from os import PathLike
@@ -15,9 +17,14 @@ import optax
 from flax import nnx
 from jaxtyping import PRNGKeyArray, PyTree, Scalar
 
+from cbslice_jax.core.support import optimisers
 from cbslice_jax.models.cbm import ConceptModel
 from cbslice_jax.models.losses import Batch
 from cbslice_jax.models.stages import Stage, TrainState
+
+BUCKET_PREFIXES = ("gs://", "s3://")
+PATTERN_CHARACTERS = frozenset("[*?\\")
+COMMIT_FILE = "commit_success.txt"
 
 
 class Checkpoints:
@@ -26,15 +33,24 @@ class Checkpoints:
     def __init__(self, directory: str | PathLike[str], settings: dict[str, Any]) -> None:
         from orbax.checkpoint import v1  # Late, because importing Orbax configures logging.
 
-        self.orbax, self.directory, self.settings = v1, Path(directory).resolve(), settings
+        self.orbax, self.settings = v1, settings
+        self.is_remote = _is_remote(os.fspath(directory))
+        self.directory = v1.path.Path(directory if self.is_remote else Path(directory).resolve())
         self.directory.mkdir(parents=True, exist_ok=True)
-        # Orbax gives a folder its name only once it is complete.
-        self.newest = max((path.name for path in self.directory.glob("epoch-" + "[0-9]" * 6)), default=None)
+        self.newest = max(self._finished(), default=None)
+
+    def _finished(self) -> list[str]:
+        """The names of the complete checkpoints."""
+        if not self.directory.exists():  # A bucket has no empty folders.
+            return []
+        epochs = [path for path in self.directory.iterdir() if re.fullmatch("epoch-[0-9]{6}", path.name)]
+        # On a disk, Orbax names a folder once it is complete. In a bucket it writes a last file instead.
+        return [path.name for path in epochs if not self.is_remote or (path / COMMIT_FILE).exists()]
 
     @contextlib.contextmanager
     def _folder(self) -> Iterator[Path]:
         """Orbax reads a path as a pattern, so one with brackets or a backslash is reached through a link."""
-        if not set(self.directory.as_posix()) & set("[*?\\"):
+        if PATTERN_CHARACTERS.isdisjoint(self.directory.as_posix()):
             yield self.directory
             return
         with tempfile.TemporaryDirectory() as scratch:
@@ -73,10 +89,27 @@ class Checkpoints:
         previous, self.newest = self.newest, f"epoch-{epoch:06d}"
         # NumPy leaves load on any number of devices.
         leaves = [np.asarray(jax.random.key_data(x) if _is_key(x) else x) for x in jax.tree.leaves(state)]
+        metadata = self.settings | {"losses": losses}
         with self._folder() as folder:
-            self.orbax.save(folder / self.newest, leaves, custom_metadata=self.settings | {"losses": losses})
+            # In a bucket, an interrupted save leaves an unfinished folder of this name.
+            self.orbax.save(folder / self.newest, leaves, custom_metadata=metadata, overwrite=self.is_remote)
             if previous is not None:
                 self.orbax.delete(folder / previous)
+
+
+def _is_remote(directory: str) -> bool:
+    """Whether the directory is in a bucket. Refuses an address that would become a local folder."""
+    if directory.startswith(BUCKET_PREFIXES):
+        if not PATTERN_CHARACTERS.isdisjoint(directory):
+            raise ValueError(f"checkpoint_dir {directory} is in a bucket, so it cannot hold [, *, ? or \\.")
+        return True
+    # A scheme has two letters or more, which a Windows drive has not.
+    if re.match("[A-Za-z][A-Za-z0-9+.-]+:/", directory):
+        raise ValueError(
+            f"checkpoint_dir {directory} is neither a folder nor an address that starts with "
+            f"{' or '.join(BUCKET_PREFIXES)}. Give an address as a string: pathlib.Path drops a slash."
+        )
+    return False
 
 
 def describe_run(
@@ -113,7 +146,7 @@ def _describe_optimizer(optimizer: optax.GradientTransformation, params: nnx.Sta
 
     def first_step() -> tuple[Scalar, optax.OptState]:
         ones = jax.tree.map(jnp.ones_like, params)
-        return _probe(optimizer, ones, optimizer.init(ones))[::-1]
+        return _probe(optimizer, ones, optimisers.init(optimizer, ones))[::-1]
 
     size, state = jax.jit(first_step)()
     return f"{size:.3g} {_layout(state)}"
@@ -123,7 +156,7 @@ def _describe_schedule(optimizer: optax.GradientTransformation, params: nnx.Stat
     """How far the optimiser moves a miniature of the parameters in each quarter of the run."""
     ones = jax.tree.map(lambda leaf: jnp.ones(np.minimum(leaf.shape, 2).astype(int), leaf.dtype), params)
     _, sizes = jax.lax.scan(
-        lambda state, _: _probe(optimizer, ones, state), optimizer.init(ones), length=steps
+        lambda state, _: _probe(optimizer, ones, state), optimisers.init(optimizer, ones), length=steps
     )
     return [f"{quarter.sum():.3g}" for quarter in np.array_split(np.asarray(sizes, float), 4)]
 
@@ -132,9 +165,7 @@ def _probe(
     optimizer: optax.GradientTransformation, ones: nnx.State, state: optax.OptState
 ) -> tuple[optax.OptState, Scalar]:
     """One step on the sum of the parameters, and its length."""
-    updates, state = optax.with_extra_args_support(optimizer).update(
-        ones, state, ones, value=optax.tree.sum(ones), grad=ones, value_fn=optax.tree.sum
-    )
+    updates, state = optimisers.update(optimizer, ones, state, ones, optax.tree.sum(ones), optax.tree.sum)
     return state, optax.tree.norm(updates)
 
 
