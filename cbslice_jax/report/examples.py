@@ -2,20 +2,20 @@
 
 import base64
 import io
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.auditing.findings import Findings
+from cbslice_jax.auditing.forward import spread
 from cbslice_jax.auditing.judging import Judgement
-from cbslice_jax.auditing.sources import Sources, read_image
+from cbslice_jax.auditing.sources import Sources, Span, extent, joint_extent, read_image, read_pixels
 from cbslice_jax.io.text import shorten
 
 PER_SLICE, IN_ALL = 8, 320
 TEXT_LENGTH, ID_LENGTH = 400, 80
+SPAN_IMAGES = 32
 
 
 def typical_examples(
@@ -26,7 +26,21 @@ def typical_examples(
     chosen = [
         _typical(data, found, confidence)[: each * (place < IN_ALL)] for place, found in enumerate(judgements)
     ]
-    return [[_example(data, sources, row) for row in rows.tolist()] for rows in chosen]
+    span = _shared_span(sources, [row for rows in chosen for row in rows.tolist()])
+    return [[_example(data, sources, row, span) for row in rows.tolist()] for rows in chosen]
+
+
+def _shared_span(sources: Sources, shown: list[int]) -> Span | None:
+    """The values that the set's deep images use, so that thumbnails are visible and dark ones look dark."""
+
+    def deep_extents(rows: list[int]) -> list[Span]:
+        images = (read_pixels(sources.images[row], sources.image_folder) for row in rows)
+        return [extent(pixels) for pixels in images if pixels is not None and pixels.dtype != np.uint8]
+
+    if sources.images is None or not (extents := deep_extents(shown)):
+        return None
+    others = spread(np.arange(len(sources.images)), SPAN_IMAGES).tolist()
+    return joint_extent(extents + deep_extents(others))
 
 
 def _typical(data: Dataset, found: Judgement, confidence: Float[np.ndarray, " n"]) -> Int[np.ndarray, " m"]:
@@ -39,7 +53,7 @@ def _typical(data: Dataset, found: Judgement, confidence: Float[np.ndarray, " n"
     return rows[order[np.argsort(turn, kind="stable")]]
 
 
-def _example(data: Dataset, sources: Sources, row: int) -> Findings:
+def _example(data: Dataset, sources: Sources, row: int, span: Span | None) -> Findings:
     example = {
         "id": f"row {row}" if sources.ids is None else shorten(str(sources.ids[row]), ID_LENGTH),
         "label": data.classes.names[data.labels[row]],
@@ -48,14 +62,14 @@ def _example(data: Dataset, sources: Sources, row: int) -> Findings:
     }
     if sources.images is None:
         return example
-    return example | {"image": _thumbnail(sources.images[row], sources.image_folder)}
+    return example | {"image": _thumbnail(sources, row, span)}
 
 
-def _thumbnail(source: Any, folder: Path) -> str | None:
+def _thumbnail(sources: Sources, row: int, span: Span | None) -> str | None:
     """A data URI of the pixels alone, so nothing else in a file reaches the page; `None` for no image."""
     from PIL import Image
 
-    if (image := read_image(source, folder)) is None:
+    if (image := read_image(sources.images[row], sources.image_folder, span)) is None:
         return None
     flat = Image.new("RGB", image.size, "white")
     flat.paste(image, mask=image)
