@@ -1,6 +1,7 @@
 """Aligns pandas arguments by their index and column names, where other arrays go by position."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -58,8 +59,31 @@ def _stems(names: Sequence[str]) -> list[str]:
     return [name[start : len(name) - end] for name in names]
 
 
+def column_numbers(names: Sequence[str]) -> list[int] | None:
+    """The numbers in names that differ in nothing else, such as c0, c1 and c10."""
+    parts = [re.split(r"([0-9]{1,9})", name) for name in names]
+    if len({len(each) for each in parts}) != 1:
+        return None
+    varying = [pieces for pieces in zip(*parts, strict=True) if len(set(pieces)) > 1]
+    if len(varying) != 1 or not all(piece.isdecimal() for piece in varying[0]):
+        return None
+    numbers = [int(piece) for piece in varying[0]]
+    return numbers if len(set(numbers)) == len(names) else None
+
+
+def counted_order(names: Sequence[str]) -> list[int] | None:
+    """The columns' places by rising number, if their names count up from 0 or 1 without a gap."""
+    numbers = column_numbers(names)
+    if numbers is None or min(numbers) > 1 or max(numbers) - min(numbers) != len(numbers) - 1:
+        return None
+    return sorted(range(len(numbers)), key=numbers.__getitem__)
+
+
 def align_columns(value: Any, argument: str, names: Sequence[str] | None) -> Any:
-    """A DataFrame with its columns in the order of `names`. One that shares no name goes by position."""
+    """A DataFrame with its columns in the order of `names`.
+
+    One that shares no name goes by its columns' numbers, and without those by position.
+    """
     if is_pandas(value, "DataFrame") and names is None and set(value.columns) == set(range(value.shape[1])):
         return value.sort_index(axis=1)
     if (offered := column_names(value)) is None or names is None:
@@ -68,6 +92,10 @@ def align_columns(value: Any, argument: str, names: Sequence[str] | None) -> Any
     order = min(matches, key=lambda places: places.count(None))
     if None not in order:
         return value.iloc[:, order]
+    by_number = counted_order(offered)
+    if by_number and len(offered) == len(names) and set(matches[0]) == {None}:
+        column_of = dict(zip(counted_order(names) or range(len(names)), by_number, strict=True))
+        return value.iloc[:, [column_of[place] for place in range(len(names))]]
     if all(place in (None, position) for position, place in enumerate(order)):
         return value
     raise ValueError(

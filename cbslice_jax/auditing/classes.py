@@ -37,7 +37,7 @@ class ClassColumn(NamedTuple):
 
     def describe(self, index: int) -> str:
         row = (self.positions == index).argmax()
-        return f"{self.argument} holds {self.words[index]!r} at row {row} (counting from 0)"
+        return f"{self.argument} holds {self.words[index][:60]!r} at row {row} (counting from 0)"
 
     def as_numbers(self) -> Float[np.ndarray, " n"]:
         """Each row's number, or NaN throughout if these are names."""
@@ -99,9 +99,14 @@ def find_classes(
     head_classes: int | None,
 ) -> Classes:
     """Works out which classes there are, and in which order the head scores them."""
-    if class_names is not None:
-        return Classes(check_names(class_names, "class_names", head_classes), indexed=True)
     columns = [labels] if predictions is None else [labels, predictions]
+    if class_names is not None:
+        names = check_names(class_names, "class_names", head_classes)
+        # Without a head to judge each column by, one that cannot hold indices speaks for both.
+        are_names = all(None not in _by_name(column, names) for column in columns) and any(
+            column.numbers is not None and not _could_be_indices(column.numbers, names) for column in columns
+        )
+        return Classes(names, indexed=head_predictions is not None or not are_names)
     named = [column for column in columns if column.numbers is None]
     if named and all(set(column.words) & set(named[0].words) for column in columns):
         named = columns
@@ -192,39 +197,73 @@ def class_indices(
 
     Classes that were only gathered from the data may be incomplete, so one that is new to them is −1.
     """
-    indices = match_names(column.words, classes.names)
-    if column.numbers is not None and not _are_names(column, classes, head_predictions):
-        by_name = match_names([str(number) for number in column.numbers], classes.names)
-        indices = list(_numbers_as_indices(column, len(classes.names))) if classes.indexed else by_name
+    indices = _by_name(column, classes.names)
+    if classes.indexed and _are_indices(column, classes.names, head_predictions):
+        indices = list(_numbers_as_indices(column, len(classes.names)))
     if None in indices and (classes.indexed or (len(indices) > 1 and set(indices) == {None})):
+        some = ", ".join(repr(name[:60]) for name in classes.names[:4])
+        more = ", ..." if len(classes.names) > 4 else ""
         raise ValueError(
             f"{column.describe(indices.index(None))}, which is not among the {len(classes.names)} classes "
-            f"({', '.join(map(repr, classes.names[:4]))}{', ...' * (len(classes.names) > 4)}). "
-            "Spell it as in class_names."
+            f"({some}{more}). Spell it as in class_names."
         )
     return np.array([-1 if index is None else index for index in indices], np.int32)[column.positions]
 
 
-def _are_names(column: ClassColumn, classes: Classes, head_predictions: Int[np.ndarray, " n"] | None) -> bool:
-    """Text such as "3" is a name if every value names a class. If it is an index too, the head decides."""
-    by_name, numbers = match_names(column.words, classes.names), column.numbers or []
-    if not column.is_text or None in by_name:
+def _by_name(column: ClassColumn, names: list[str]) -> list[int | None]:
+    """The class that each value names. A whole number names its class in any spelling, as 3 or 3.0."""
+    by_word = match_names(column.words, names)
+    if column.numbers is None:
+        return by_word
+    named_by: dict[int | None, list[int]] = defaultdict(list)
+    for index, name in enumerate(names):
+        named_by[_whole_number(name)].append(index)
+    return [
+        named_by[number][0] if len(named_by[number]) == 1 else index
+        for number, index in zip(column.numbers, by_word, strict=True)
+    ]
+
+
+def check_renaming(labels: ClassColumn, old: list[str], new: list[str]) -> None:
+    """Labels that name a head's classes by number, as 0, 1 and 3, would become indices under new names."""
+    by_old, by_new = _by_name(labels, old), _by_name(labels, new)
+    if labels.numbers is not None and None not in by_old and by_old not in (labels.numbers, by_new):
+        raise ValueError(
+            "The head's classes are named by numbers, which the labels seem to use. "
+            "Leave out --class-names, or write the labels as its names."
+        )
+
+
+def _could_be_indices(numbers: list[int], names: list[str]) -> bool:
+    return min(numbers) >= 0 and max(numbers) < len(names)
+
+
+def _are_indices(
+    column: ClassColumn, names: list[str], head_predictions: Int[np.ndarray, " n"] | None
+) -> bool:
+    """Where numbers name the classes, 3 may be a name or an index. If it can be both, the head decides."""
+    if (numbers := column.numbers) is None:
         return False
-    if (
-        not classes.indexed
-        or by_name == numbers
-        or not 0 <= min(numbers) <= max(numbers) < len(classes.names)
-    ):
+    by_name = _by_name(column, names)
+    if not _could_be_indices(numbers, names):
+        return None in by_name
+    differing = [place for place, index in enumerate(by_name) if index not in (None, numbers[place])]
+    if not differing:
         return True
     if head_predictions is not None:
-        readings = np.array([by_name, numbers])[:, column.positions]
+        named = [-1 if index is None else index for index in by_name]
+        readings = np.array([named, numbers])[:, column.positions]
         as_names, as_indices = ((readings == head_predictions) & (readings[0] != readings[1])).sum(axis=1)
         if max(as_names, as_indices) > 3 * min(as_names, as_indices) + 3:
-            return bool(as_names > as_indices)
-    index = next(index for index, number in enumerate(numbers) if number != by_name[index])
+            return bool(as_indices > as_names)
+    # Folders named 0, 1, 10, 2 and so on give such classes, and their labels come as indices.
+    are_shuffled_indices = set(map(_whole_number, names)) == set(range(len(names)))
+    if None in by_name or (not column.is_text and (head_predictions is None or are_shuffled_indices)):
+        return True
     raise ValueError(
-        f"{column.describe(index)}, which could be the class of that name, or an index that stands for "
-        f"{classes.names[numbers[index]]!r}. Leave out the class names, or give names that are not numbers."
+        f"{column.describe(differing[0])}, which could be the class of that name, or an index that "
+        f"stands for {names[numbers[differing[0]]]!r}. Leave out the class names, or give names that are "
+        "not numbers."
     )
 
 

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int, PyTree
 from cbslice_jax.auditing import values
 from cbslice_jax.auditing.agreement import check_agreement
 from cbslice_jax.auditing.classes import (
+    ClassColumn,
     Classes,
     check_class_count,
     check_not_shifted,
@@ -28,7 +29,7 @@ from cbslice_jax.core.kinds import check_groups
 from cbslice_jax.core.rules.rules import as_facts
 from cbslice_jax.core.support.callables import copy_arrays, freeze
 from cbslice_jax.core.support.shapes import check_context, one_row
-from cbslice_jax.frames import align_columns, align_rows, column_names, is_pandas
+from cbslice_jax.frames import align_columns, align_rows, column_names, column_numbers, is_pandas
 
 
 class Dataset(NamedTuple):
@@ -71,12 +72,18 @@ def align(head: Any, concept_names: Any, training_concepts: Any, **per_row: Any)
     names = column_names(logits) or concept_names or column_names(given["concepts"])
     if isinstance(head, LinearHead) and is_pandas(weight := cast(Any, head.weight), "DataFrame"):
         head = dataclasses.replace(head, weight=align_columns(weight.T, "The head's weight", names).T)
+
+    def in_order(annotations: Any, argument: str) -> Any:
+        """Annotations may be named as the concepts are, or as the logits' columns."""
+        is_named = concept_names is not None and set(concept_names) == set(column_names(annotations) or ())
+        return align_columns(annotations, argument, concept_names if is_named else names)
+
     return given | {
         "head": head,
         "concept_logits": logits,
         "concept_names": concept_names or names,
-        "concepts": align_columns(given["concepts"], "concepts", names),
-        "training_concepts": align_columns(training_concepts, "training_concepts", names),
+        "concepts": in_order(given["concepts"], "concepts"),
+        "training_concepts": in_order(training_concepts, "training_concepts"),
     }
 
 
@@ -148,6 +155,56 @@ def _with_numpy_weights(head: LinearHead | MLPHead) -> BaseHead:
     return dataclasses.replace(head, **arrays)
 
 
+def _fits(outputs: Int[np.ndarray, " n"], column: ClassColumn) -> Bool[np.ndarray, " n"]:
+    """The rows whose output is the commonest of their class, and whose class the commonest of their output.
+
+    This needs no knowledge of which output is which class.
+    """
+    pairs = outputs * np.int64(len(column.words)) + column.positions
+    _, pair_of_row, counts = np.unique(pairs, return_inverse=True, return_counts=True)
+    fits = np.ones(len(outputs), bool)
+    for side in (outputs, column.positions):
+        most = np.zeros(side.max() + 1, counts.dtype)
+        np.maximum.at(most, side, counts[pair_of_row])
+        fits &= counts[pair_of_row] == most[side]
+    return fits
+
+
+def _in_column_order(
+    head: BaseHead, logits: Float[np.ndarray, "n k"], context: PyTree, names: list[str], column: ClassColumn
+) -> BaseHead:
+    """The head for columns such as c0, c1, c10, c2, which it may take as they stand or by their numbers.
+
+    The labels or predictions in `column` decide. Where they cannot, an order that somebody chose stands.
+    """
+    numbers = column_numbers(names)
+    if numbers is None or numbers == sorted(numbers):
+        return head
+    order = np.argsort(numbers)
+    by_place, by_number = (_fits(predict(head, each, context), column) for each in (logits, logits[:, order]))
+    gained, lost = np.sum(by_number & ~by_place), np.sum(by_place & ~by_number)
+    # Predictions leave nothing to chance. Labels need a sign test at three standard errors.
+    margin = 0 if column.argument == "predictions" else 3 * np.sqrt(gained + lost)
+    early = np.flatnonzero(np.diff(numbers) < 0)[0]
+    disorder = f"The concept {names[early]!r} stands before {names[early + 1]!r}"
+    if abs(gained - lost) < margin and names == sorted(names):
+        raise ValueError(
+            f"{disorder}, and the labels do not show whether the head takes the concepts in this order or "
+            "by their numbers. Give predictions, or sort the columns and the weights by number."
+        )
+    if gained - lost <= margin:
+        return head
+    has_only_weights = all(getattr(head, name, None) is None for name in ("concept_groups", "off", "on"))
+    if has_only_weights and isinstance(head, LinearHead):
+        return dataclasses.replace(head, weight=np.asarray(head.weight)[np.argsort(order)])
+    if has_only_weights and isinstance(head, MLPHead):
+        return dataclasses.replace(head, hidden_weight=np.asarray(head.hidden_weight)[np.argsort(order)])
+    raise ValueError(
+        f"{disorder}, but the head fits the {column.argument} better with the concepts in the order of "
+        "their numbers. Sort the columns so."
+    )
+
+
 def facts_of(concepts: Float[np.ndarray, "n k"] | None, shape: tuple[int, ...]) -> Int[np.ndarray, "n k"]:
     facts = np.full(shape, -1, np.int8)
     for start in range(0, 0 if concepts is None else len(facts), 4096):  # in blocks that stay in the cache
@@ -213,6 +270,7 @@ def check_dataset(
         head = dataclasses.replace(head, concept_groups=groups) if groups else head
         count = class_scores(head, logits[:1], take_rows(context, slice(1))).shape[1]
         check_class_count(count, "The head")
+        head = _in_column_order(head, logits, context, concept_names, given or label_column)
         computed = predict(head, logits, context)
         classes = find_classes(label_column, given, class_names, computed, count)
         labels = class_indices(label_column, classes, computed)

@@ -1,5 +1,6 @@
 """Checks on the values of user arrays, which return them in the form that the core takes."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,11 @@ LARGEST_LOGIT = 1e6
 # How far outside [0, 1] a few float32 roundings can take a probability.
 ROUNDING = 1e-6
 
+UNNAMED_FP8 = (
+    "holds 8-bit floats, whose format an .npz does not record. "
+    "Save it with array.astype(np.float32), or in a .safetensors file."
+)
+
 UNKNOWN_WORDS = frozenset({"", "nan", "na", "n/a", "<na>", "null", "none", "unknown", "?"})
 ANNOTATION_WORDS = {
     **dict.fromkeys(("yes", "y", "true", "t"), 1.0),
@@ -27,27 +33,51 @@ ANNOTATION_WORDS = {
 
 
 def to_numpy(value: Any, argument: str) -> np.ndarray:
-    """A NumPy view of a NumPy, JAX or PyTorch array, or of nested lists."""
+    """A NumPy view of a NumPy, JAX, PyTorch, pandas or Arrow array, or of nested lists."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() else value
     if is_pandas(value):
         value = _without_nulls(value)
-    if np.ma.is_masked(value):
-        value = value.astype(np.float32).filled(np.nan)
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        value = np.ma.filled(value.astype(np.float32 if value.dtype.kind in "biuf" else object), np.nan)
     try:
-        array = np.asarray(value)
+        # NumPy's own strings would give every cell the room of the longest.
+        array = np.asarray(value, object if _is_list_with_text(value) else None)
     except ValueError as error:
         raise ValueError(f"{argument} is not a regular array: give every row the same length.") from error
     if array.dtype == "V2":  # An .npy file has no name for bfloat16.
         return array.view(bfloat16)
+    if array.dtype == "V1":
+        raise ValueError(f"{argument} {UNNAMED_FP8}")
+    if array.dtype == object:
+        return _without_pandas_nulls(array)
     return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
+
+
+def _is_list_with_text(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return False
+    kinds = set(map(type, value))
+    if any(issubclass(kind, str) for kind in kinds):
+        return True
+    return bool(kinds & {list, tuple}) and any(map(_is_list_with_text, value))
 
 
 def _without_nulls(table: Any) -> np.ndarray:
     """A DataFrame or Series as an array, with NaN for whatever is missing."""
     array = table.to_numpy()
     return np.where(table.isna(), np.nan, array) if array.dtype == object else array
+
+
+def _without_pandas_nulls(array: np.ndarray) -> np.ndarray:
+    """NaN in place of `pandas.NA`, which the `.values` of nullable columns hold."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not np.any(is_null := pandas.isna(array)):
+        return array
+    array = array.copy()
+    array[is_null] = [np.nan if item is pandas.NA else item for item in array[is_null]]
+    return array
 
 
 def to_float32(value: Any, argument: str) -> Float[np.ndarray, "..."]:
@@ -104,7 +134,11 @@ def check_column(value: Any, argument: str, rows: int) -> np.ndarray:
     return array.reshape(rows)
 
 
-def as_matrix(array: np.ndarray, argument: str) -> np.ndarray:
+def as_matrix(value: Any, argument: str) -> np.ndarray:
+    """[rows, concepts], also from one concept's column, or from a column with a vector in each cell."""
+    array = to_numpy(value, argument)
+    if array.dtype == object and array.size and array.shape[1:] in ((), (1,)) and np.ndim(array.flat[0]) > 0:
+        array = to_numpy(array.ravel().tolist(), argument)
     array = array[:, None] if array.ndim == 1 else array
     if array.ndim != 2 or array.size == 0:
         raise ValueError(f"{argument} has shape {array.shape}: give a non-empty [rows, concepts] array.")
@@ -123,7 +157,7 @@ def _first(bad: Bool[np.ndarray, "n k"], values: Float[np.ndarray, "n k"]) -> st
 
 def logits_from_probabilities(value: Any, argument: str) -> Float[np.ndarray, "n k"]:
     """Probabilities of exactly 0 and 1 become infinite logits, which `bound_logits` then limits."""
-    probs = as_matrix(to_numpy(value, argument), argument)
+    probs = as_matrix(value, argument)
     if probs.dtype != np.float64:  # float64 tells apart probabilities that float32 rounds to 1
         probs = to_float32(probs, argument)
     if not (probs.min() >= -ROUNDING and probs.max() <= 1 + ROUNDING):
@@ -140,7 +174,7 @@ def logits_from_probabilities(value: Any, argument: str) -> Float[np.ndarray, "n
 
 
 def check_logits(value: Any, are_scores: bool = False) -> Float[np.ndarray, "n k"]:
-    logits = as_matrix(to_float32(value, "concept_logits"), "concept_logits")
+    logits = to_float32(as_matrix(value, "concept_logits"), "concept_logits")
     low, high = logits.min(), logits.max()
     if np.isnan(low):
         raise ValueError(
@@ -183,7 +217,7 @@ def bound_logits(
 
 def check_annotations(value: Any, argument: str) -> Float[np.ndarray, "n k"]:
     """Annotations in [0, 1] with NaN for unknown, from booleans, soft values, yes/no or ±1."""
-    array = as_matrix(to_numpy(value, argument), argument)
+    array = as_matrix(value, argument)
     if array.dtype.kind in "UOT":
         array = _annotations_from_words(array, argument)
     concepts = to_float32(array, argument)
@@ -208,14 +242,15 @@ def check_annotations(value: Any, argument: str) -> Float[np.ndarray, "n k"]:
 
 
 def _annotations_from_words(array: np.ndarray, argument: str) -> Float[np.ndarray, "n k"]:
-    words, positions = np.unique(array.astype(str), return_inverse=True)
-    numbers = np.empty(len(words), np.float32)
-    for index, word in enumerate(words.tolist()):
+    places: dict[str, int] = {}
+    positions = np.fromiter((places.setdefault(str(cell), len(places)) for cell in array.flat), np.intp)
+    numbers = np.empty(len(places), np.float32)
+    for word, index in places.items():
         try:
             numbers[index] = float(ANNOTATION_WORDS.get(fold(word), word))
         except ValueError:
-            row = np.argwhere(positions.reshape(array.shape) == index)[0, 0]
+            row = (positions == index).argmax() // array.shape[1]
             raise ValueError(
-                f"{argument} holds {word!r} at row {row}: use yes or no, 1 or 0, or NaN for unknown."
+                f"{argument} holds {word[:60]!r} at row {row}: use yes or no, 1 or 0, or NaN for unknown."
             ) from None
     return numbers[positions].reshape(array.shape)

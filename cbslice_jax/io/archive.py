@@ -1,15 +1,27 @@
 """Reads named arrays from .npz and .safetensors files."""
 
 import contextlib
+import json
+import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes  # Importing it also teaches NumPy bfloat16.
 import numpy as np
 
+from cbslice_jax.auditing.values import UNNAMED_FP8
+
 MAX_UNPACKED_BYTES = 8 * 2**30
+FP8_TYPES = {
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+    "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+    "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
+    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
+}
 
 
 def check_unpacked_size(source: Path | str, size: int) -> None:
@@ -53,12 +65,13 @@ def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) ->
                 f"{entry.filename} in {path} holds Python objects, which are never unpickled. "
                 "Save it as numbers or text, for example with array.astype(str)."
             ) from error
+        if re.search(r"descr.*'[<|]f1'", str(error)):
+            raise ValueError(f"{entry.filename} in {path} {UNNAMED_FP8}") from error
         raise ValueError(f"{entry.filename} in {path} is truncated or damaged: {error}") from error
 
 
 @contextlib.contextmanager
 def _open_safetensors(path: Path) -> Iterator[Any]:
-    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -76,4 +89,20 @@ def tensor_shapes(path: Path) -> dict[str, tuple[int, ...]]:
 def read_safetensors(path: Path, keys: Collection[str]) -> dict[str, np.ndarray]:
     """Only these tensors are read, however large the model."""
     with _open_safetensors(path) as file:
-        return {key: file.get_tensor(key) for key in keys}
+        return {
+            key: _read_fp8(path, key)
+            if file.get_slice(key).get_dtype() in FP8_TYPES
+            else file.get_tensor(key)
+            for key in keys
+        }
+
+
+def _read_fp8(path: Path, key: str) -> np.ndarray:
+    """The library checks the file, but cannot hand 8-bit floats to NumPy."""
+    with path.open("rb") as stream:
+        header_size = int.from_bytes(stream.read(8), "little")
+        entry = json.loads(stream.read(header_size))[key]
+        start, end = entry["data_offsets"]
+        stream.seek(8 + header_size + start)
+        numbers = np.frombuffer(stream.read(end - start), FP8_TYPES[entry["dtype"]])
+    return numbers.astype(np.float32).reshape(entry["shape"])

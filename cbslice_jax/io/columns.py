@@ -7,6 +7,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from jaxtyping import Float
+
 from cbslice_jax.auditing.values import ANNOTATION_WORDS
 from cbslice_jax.names import fold, match_names, tidy
 
@@ -28,8 +31,16 @@ OPTION_OF = {"logit": "logits", "prob": "probs", "score": "scores", "true": "tru
 PREFIXED = re.compile(r"(logit|prob|score|true|meta)\s*:(.*)", re.IGNORECASE | re.DOTALL)
 LIKELY_NAMES = {
     "prediction": re.compile(r".*pred.*|y_?hat|output"),
-    "label": re.compile(r".*(label|target|truth).*|y|y_?true|gt|class(_?(id|name))?|true_?(class|y)"),
+    "label": re.compile(
+        r"(?!.*pred)(.*(label|target|truth).*|y|y_?true|gt|class(_?(id|name))?|true_?(class|y))"
+    ),
 }
+CLASS_PAIR = re.compile(r"y_?(true|pred|hat)|(true|pred\w*)_(label|class)", re.IGNORECASE)
+SAYS_ANNOTATION = re.compile(r"true|truth|annot|attr|label|target|gold|(?<![a-z])gt(?![a-z])")
+SAYS_OUTPUT = re.compile(r"logit|prob|score|sim|margin|pred|hat|hard|bin|thresh|output|model")
+SAYS_NO_CONCEPT = re.compile(r"emb|feat|class|pixel|box|onehot|one_hot")
+FRACTION = re.compile(r"[-−+]?\d*[.,]\d+(e[-+]?\d+)?", re.IGNORECASE)
+LIST_START = re.compile(r"(tensor\(|array\()?\[|-?[\d.,]+[\s;|]+-?\d|-?\d+\.\d+,")
 
 Role = tuple[str, str | None]
 """A kind of column and its name, such as ("logit", "red"). A list of all concepts has no name."""
@@ -85,10 +96,9 @@ def _match(pattern: str, name: str) -> re.Match[str] | None:
     )
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(f"{name!r:.40}" for name in names[:8]) + f" and {len(names) - 8:,} more" * (
-        len(names) > 8
-    )
+def _some(names: Sequence[str], most: int = 8) -> str:
+    listed = ", ".join(f"{name!r:.40}" for name in names[:most])
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
 
 def unused_note(names: Sequence[str]) -> str:
@@ -142,59 +152,153 @@ def find_layout(header: Sequence[str], roles: Sequence[Role | None]) -> Layout:
     return Layout(plain, own, names, list(found[own].values()) if own else [], annotations)
 
 
+class Family(NamedTuple):
+    """Columns that one pattern names, with the kind that their first rows' numbers suggest."""
+
+    pattern: str
+    columns: list[str]
+    kind: str
+    numbers: Float[np.ndarray, "rows concepts"]
+
+
 def propose(samples: dict[str, list[str]], roles: Sequence[Role | None]) -> str:
-    """The options that seem to fit the columns that are not understood, from their names and first cells."""
-    taken = {OPTION_OF.get(role[0], role[0]) for role in roles if role}
-    taken |= {"logits", "probs", "scores"} if taken & {"logits", "probs", "scores"} else set()
-    free = [name for name, role in zip(samples, roles, strict=False) if role is None]
-    families: dict[str, list[str]] = defaultdict(list)
-    for name in free:
-        if re.match(r"(tensor\()?\[|-?[\d.]+\s+-?\d", "".join(samples[name][:1])):
-            families[name] += [name] * 2
-        parts = re.split(r"(?<=[_.: -])|(?=[_.: -])|(?<=\D)(?=\d)", name)
-        if (numbered := re.sub(r"\d+", "*", name, count=1)) != name and "*" not in (
-            numbered[0],
-            numbered[-1],
-        ):
-            families[numbered].append(name)
-        for cut in range(1, len(parts)):
-            families["".join(parts[:cut]) + "*"].append(name)
-            families["*" + "".join(parts[cut:])].append(name)
-    options: dict[str, str] = {}
-    used: set[str] = set()
-    # The second pass finds 'c*' once 'c*_true' has taken its columns.
-    for pattern, family in 2 * sorted(families.items(), key=lambda each: (-len(each[1]), -len(each[0]))):
-        names = [name for name in family if name not in used]
-        kinds = {_kind_of(samples[name], pattern) for name in names}
-        kind = "logits" if kinds == {"logits", "probs"} else kinds.pop() if len(kinds) == 1 else None
-        has_outputs = kind != "true" and options.keys() & {"logits", "probs", "scores"}
-        if len(names) > 1 and kind and kind not in taken | options.keys() and not has_outputs:
-            options[kind], used = pattern, used | set(names)
-    for kind, likely in LIKELY_NAMES.items():
-        if kind not in taken and (
-            found := next((n for n in free if n not in used and likely.fullmatch(fold(n))), None)
-        ):
-            options[kind], used = found, used | {found}
-    if not options:
-        return (
-            "Name them with --label, --prediction, --true, and --logits, --probs or --scores. "
-            f"There are {_some(list(samples))}."
-        )
-    return "These options seem to fit: " + " ".join(
-        f"--{kind} {shlex.quote(value)}" for kind, value in options.items()
+    """The columns, and the options on which their names and first cells leave no doubt."""
+    if any(FRACTION.fullmatch(name.strip()) or LIST_START.match(name) for name in samples):
+        return f"The table seems to have no header: add one. Its first row holds {_some(list(samples))}."
+    taken = {role[0] for role in roles if role}
+    free = {name: samples[name] for name, role in zip(samples, roles, strict=False) if role is None}
+    families = _families({name: cells for name, cells in free.items() if not CLASS_PAIR.fullmatch(name)})
+    outputs = None if taken & {"logit", "prob", "score"} else _outputs_among(families)
+    annotations = None if "true" in taken else _annotations_among(families, outputs)
+    chosen = [family for family in (outputs, annotations) if family is not None]
+    singles = {name: cells for name, cells in free.items() if not any(name in f.columns for f in families)}
+    plain = {
+        kind: name for kind in LIKELY_NAMES if kind not in taken and (name := _class_column(kind, singles))
+    }
+    # A pattern such as 'c*' must not also catch 'city'.
+    naming = Naming(plain, {family.kind: family.pattern for family in chosen})
+    kinds = {name: role[0] for name in samples if (role := naming.role(name))}
+    options = plain | {
+        OPTION_OF[family.kind]: family.pattern
+        for family in chosen
+        if {name for name, kind in kinds.items() if kind == family.kind} == set(family.columns)
+    }
+    listing = (
+        "Name the columns with --label, --prediction, --true, and --logits, --probs or --scores. "
+        f"There are {_some(list(samples), 40)}."
     )
+    proposal = " ".join(f"--{option} {shlex.quote(value)}" for option, value in options.items())
+    return f"{listing} These options seem to fit: {proposal}" if options else listing
 
 
-def _kind_of(cells: list[str], pattern: str) -> str | None:
-    words = re.findall(r"[^\s,;\[\]()]+", fold(" ".join(cells)).replace("tensor", ""))
+def _patterns_of(name: str) -> set[str]:
+    parts = re.split(r"(?<=[_.: -])|(?=[_.: -])|(?<=\D)(?=\d)", name)
+    prefixes = {"".join(parts[:cut]) + "*" for cut in range(1, len(parts))}
+    suffixes = {"*" + "".join(parts[cut:]) for cut in range(1, len(parts))}
+    return (prefixes | suffixes | {re.sub(r"\d+", "*", name, count=1)}) - {name, "*"}
+
+
+def _families(samples: dict[str, list[str]]) -> list[Family]:
+    """Each list column, and the largest sets of columns that are alike in name and in kind."""
+    families: list[Family] = []
+    members: dict[str, list[str]] = defaultdict(list)
+    numbers = {name: found for name, cells in samples.items() if (found := _numbers_of(cells)) is not None}
+    for name in numbers:
+        if numbers[name].shape[1] == 1:
+            for pattern in sorted(_patterns_of(name)):
+                members[pattern].append(name)
+        elif kind := _kind_of(numbers[name], name):
+            families.append(Family(name, [name], kind, numbers[name]))
+    used: set[str] = set()
+    by_size = sorted(members, key=lambda pattern: (-len(members[pattern]), -len(pattern)))
+    # The second pass finds 'c*' once 'c*_true' has taken its columns.
+    for pattern in [*by_size, *by_size]:
+        names = [name for name in members[pattern] if name not in used]
+        kinds = {_kind_of(numbers[name], pattern) for name in names}
+        # In c0_gt and c0_hard, the part that the pattern leaves out tells two families apart.
+        hints = {(_says(SAYS_ANNOTATION, name), _says(SAYS_OUTPUT, name)) for name in names}
+        is_uniform = len(hints) == 1 or _says(SAYS_ANNOTATION, pattern) or _says(SAYS_OUTPUT, pattern)
+        if len(names) > 1 and is_uniform and len(kinds) == 1 and (kind := kinds.pop()):
+            families.append(Family(pattern, names, kind, np.hstack([numbers[name] for name in names])))
+            used.update(names)
+    return families
+
+
+def _says(words: re.Pattern[str], name: str) -> bool:
+    return words.search(fold(name)) is not None
+
+
+def _numbers_of(cells: list[str]) -> Float[np.ndarray, "rows items"] | None:
+    # Commas are decimal marks where no cell has a point and they cannot be a list's separators.
+    decimal_commas = not any("." in cell for cell in cells) and all(
+        FRACTION.fullmatch(cell) or "," not in cell or re.search(r";|\d \S", cell) for cell in cells
+    )
+    rows = []
+    for cell in map(fold, cells):
+        bare = re.sub(r"^(tensor|array)|np\.\w+\(", "", cell.replace(",", ".") if decimal_commas else cell)
+        rows.append(re.findall(r"[^\s,;|\[\]()]+", bare) or [""])
     try:
-        numbers = {float(ANNOTATION_WORDS.get(word, word)) for word in words if word not in ("nan", "none")}
+        return np.array([[float(ANNOTATION_WORDS.get(word, word)) for word in row] for row in rows])
     except ValueError:
         return None
-    if numbers <= {0, 1, -1}:
+
+
+def _kind_of(numbers: Float[np.ndarray, "rows items"], pattern: str) -> str | None:
+    known = numbers[~np.isnan(numbers)]
+    if np.isin(known, (0, 1, -1)).all():
         return "true"
-    if all(number.is_integer() for number in numbers):
+    if (known == known.round()).all():
         return None
     if re.search("score|sim|margin", fold(pattern)):
-        return "scores"
-    return "probs" if all(0 <= number <= 1 for number in numbers) else "logits"
+        return "score"
+    if ((known >= 0) & (known <= 1)).all():
+        return "prob"
+    # Numbers on one side of zero may be measurements, or the logarithms of probabilities.
+    return "logit" if known.min() < 0 < known.max() or "logit" in fold(pattern) else None
+
+
+def _outputs_among(families: list[Family]) -> Family | None:
+    possible = [
+        family
+        for family in families
+        if family.kind != "true"
+        and not _says(SAYS_NO_CONCEPT, family.pattern)
+        and (_says(SAYS_OUTPUT, family.pattern) or not _says(SAYS_ANNOTATION, family.pattern))
+    ]
+    likely = [family for family in possible if _says(SAYS_OUTPUT, family.pattern)] or possible
+    return likely[0] if len(likely) == 1 else None
+
+
+def _annotations_among(families: list[Family], outputs: Family | None) -> Family | None:
+    """Zeros and ones are annotations only if their name says so, and they do not just repeat the outputs."""
+    likely = [
+        family
+        for family in families
+        if family.kind == "true"
+        and _says(SAYS_ANNOTATION, family.pattern)
+        and not _says(SAYS_OUTPUT, family.pattern)
+        and not _says(SAYS_NO_CONCEPT, family.pattern)
+    ]
+    if outputs is not None:
+        hard = outputs.numbers > (0.5 if outputs.kind == "prob" else 0)
+        likely = [
+            family
+            for family in likely
+            if family.numbers.shape == hard.shape and not np.array_equal(family.numbers > 0, hard)
+        ]
+    return likely[0] if len(likely) == 1 else None
+
+
+def _class_column(kind: str, samples: dict[str, list[str]]) -> str | None:
+    """The only column that is named like a label or a prediction, and holds no scores or lists."""
+    likely = [
+        name
+        for name, cells in samples.items()
+        if LIKELY_NAMES[kind].fullmatch(fold(name)) and not any(map(_is_score_or_list, cells))
+    ]
+    return likely[0] if len(likely) == 1 else None
+
+
+def _is_score_or_list(cell: str) -> bool:
+    is_score = FRACTION.fullmatch(cell) and not float(cell.replace(",", ".").replace("−", "-")).is_integer()
+    return bool(is_score or LIST_START.match(cell))

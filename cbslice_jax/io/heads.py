@@ -1,14 +1,17 @@
 """Reads a head from an .npz or from a model's .safetensors, and writes one."""
 
 import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from cbslice_jax.auditing import values
 from cbslice_jax.core.heads import LinearHead, MLPHead
+from cbslice_jax.frames import column_numbers
 from cbslice_jax.io.archive import read_npz, read_safetensors, tensor_shapes
 from cbslice_jax.names import concept_order
 
@@ -66,7 +69,7 @@ def read_model_head(path: Path, concepts: int, names: Sequence[str], can_check: 
     layers = {
         key[:-6].rstrip("."): key
         for key, shape in shapes.items()
-        if key.endswith(("weight", "kernel")) and len(shape) == 2
+        if key.endswith(("weight", "kernel")) and len(shape) == 2 and not key.endswith("scale_weight")
     }
     # As (inputs, outputs): Flax's kernel is stored so, and PyTorch's weight the other way round.
     sizes = {name: shapes[key][:: 1 if key.endswith("kernel") else -1] for name, key in layers.items()}
@@ -89,13 +92,43 @@ def read_model_head(path: Path, concepts: int, names: Sequence[str], can_check: 
     tensors, stored = read_safetensors(path, _keys(layers, names) & set(shapes)), dict[str, Any]()
     for prefix, name in zip(("head_", "head_hidden_"), names[::-1], strict=False):
         key = layers[name]
-        stored[prefix + "weight"] = tensors[key] if key.endswith("kernel") else tensors[key].T
+        weight = tensors[key] if key.endswith("kernel") else tensors[key].T
+        stored[prefix + "weight"] = _scaled(weight, key, tensors, list(shapes), path)
         stored[prefix + "bias"] = tensors.get(key[:-6] + "bias")
     return stored
 
 
 def _keys(layers: dict[str, str], names: Sequence[str]) -> set[str]:
-    return {layers[name][:-6] + part for name in names for part in (layers[name][-6:], "bias")}
+    weights = [layers[name] for name in names]
+    return {key for weight in weights for key in (weight, weight[:-6] + "bias", weight + "_scale")}
+
+
+def _scaled(
+    weight: Float[np.ndarray, "inputs outputs"],
+    key: str,
+    tensors: dict[str, np.ndarray],
+    all_keys: list[str],
+    path: Path,
+) -> Float[np.ndarray, "inputs outputs"]:
+    """A quantised weight times its scale, which is one number, or one for each output."""
+    quantisation = re.compile(re.escape(key[:-6]) + r"(?!input_|output_)\w*(scale|zero_point|SCB)\w*")
+    parts = [other for other in all_keys if quantisation.fullmatch(other)]
+    if not parts:
+        return weight
+    scale, outputs = tensors.get(key + "_scale"), weight.shape[1]
+    per_output = (1, outputs) if key.endswith("kernel") else (outputs, 1)
+    if scale is None or len(parts) > 1 or not (scale.size == 1 or scale.shape in ((outputs,), per_output)):
+        raise ValueError(
+            f"{key} in {path} is quantised in a way that cannot be read here ({', '.join(parts)}). "
+            "Save the head with its weights dequantised."
+        )
+    return weight.astype(np.float32) * scale.astype(np.float32).ravel()
+
+
+def _may_follow(layer: str, previous: str) -> bool:
+    """Numbered layers run in the order of their numbers, whatever their shapes allow."""
+    numbers = column_numbers([previous, layer])
+    return numbers is None or numbers[0] < numbers[1]
 
 
 def _chains(sizes: dict[str, tuple[int, ...]], concepts: int) -> list[list[str]]:
@@ -109,6 +142,7 @@ def _chains(sizes: dict[str, tuple[int, ...]], concepts: int) -> list[list[str]]
             if name not in chain
             and name.rpartition(".")[0] == module
             and inputs == width
+            and _may_follow(name, chain[-1])
             and (module or outputs != concepts)
         ]
         return (

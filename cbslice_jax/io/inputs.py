@@ -8,7 +8,9 @@ from typing import Any, cast, get_args
 import numpy as np
 
 from cbslice_jax.auditing import values
+from cbslice_jax.auditing.classes import check_renaming, read_column
 from cbslice_jax.core.heads import Inputs
+from cbslice_jax.frames import counted_order
 from cbslice_jax.io.archive import npz_keys, read_npz
 from cbslice_jax.io.columns import CONCEPT_KEYS, PLAIN_COLUMNS, Naming, unused_note
 from cbslice_jax.io.heads import HEAD_KEYS, NAME_KEYS, build_head, read_model_head, read_npz_head
@@ -131,7 +133,11 @@ def read_audit_arguments(
     if "class_names" in stored:
         arrays["class_names"] = _same_classes(stored["class_names"], arrays.get("class_names"))
     if class_names_path is not None:
-        arrays["class_names"] = read_lines(class_names_path)
+        class_names = read_lines(class_names_path)
+        if "class_names" in stored and "labels" in arrays:
+            labels = read_column(arrays["labels"], "labels", len(arrays["concept_logits"]))
+            check_renaming(labels, arrays["class_names"], class_names)
+        arrays["class_names"] = class_names
     if training_path is not None:
         arrays["training_concepts"] = _read_training(training_path, names, naming)
     groups = (
@@ -193,7 +199,9 @@ def _read_training(path: Path, concept_names: list[str] | None, naming: Naming) 
     if "concepts" not in arrays:
         raise ValueError(f"{path} has no annotations: give concepts in an .npz, or true:NAME columns.")
     concepts = values.as_matrix(arrays["concepts"], "training_concepts")
-    if concept_names is None or "concept_names" not in arrays:
+    if "concept_names" not in arrays:
         return concepts
     offered = values.check_names(arrays["concept_names"], "concept_names", concepts.shape[1])
+    if concept_names is None:
+        return concepts[:, counted_order(offered) or slice(None)]
     return concepts[:, concept_order(concept_names, offered, str(path))]

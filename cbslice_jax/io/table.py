@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,13 +16,15 @@ import pyarrow.csv
 from jaxtyping import Int
 
 from cbslice_jax.auditing.values import ANNOTATION_WORDS, joined, numbered_concepts
+from cbslice_jax.frames import counted_order
 from cbslice_jax.io.archive import check_unpacked_size
 from cbslice_jax.io.cells import Column, NumberParser
-from cbslice_jax.io.columns import CONCEPT_KEYS, Naming, Role, find_layout, propose
+from cbslice_jax.io.columns import CONCEPT_KEYS, Layout, Naming, Role, find_layout, propose
 from cbslice_jax.io.metadata_cells import metadata_values
-from cbslice_jax.names import fold
+from cbslice_jax.names import fold, match_names
 
 HEADER_SEARCH_LINES = 50
+SEPARATORS = ",;\t|"
 BLOCK_BYTES, BATCH_ROWS = 2**24, 30_000
 NEEDED = {
     "outputs": "no header names the concepts' outputs, as logit:NAME, prob:NAME or score:NAME",
@@ -95,18 +97,40 @@ def _find_header(path: Path, naming: Naming) -> tuple[int, str, list[str]]:
     with path.open(encoding="utf-8-sig", newline="") as stream:
         lines = list(itertools.islice(stream, HEADER_SEARCH_LINES))
 
-    def merit(index: int, separator: str) -> tuple[int, int]:
-        """How many columns it names, and failing that, how many words it holds."""
+    def roles(index: int, separator: str) -> list[Role]:
         cells = [cell.strip(' "\r\n') for cell in lines[index].split(separator)]
-        words = [cell for cell in cells if not _is_value(cell.strip("[]"))]
-        return sum(naming.role(cell) is not None for cell in words) * (
-            len(cells) > 1 or len(words) == 1
-        ), len(set(words))
+        return [role for cell in cells if not _is_value(cell.strip("[]")) and (role := naming.role(cell))]
+
+    def merit(index: int, separator: str) -> tuple[int, int]:
+        return len(roles(index, separator)), lines[index].count(separator)
 
     if not lines:
         raise ValueError("the table has no rows.")
-    index, separator = max(itertools.product(range(len(lines)), ",;\t|"), key=lambda each: merit(*each))
+    by_shape = _first_full_row(lines)
+    by_names = max(itertools.product(range(len(lines)), SEPARATORS), key=lambda each: merit(*each))
+    # A data row may hold a word such as "text", so names count only if they include a concept's column.
+    names_concepts = any(kind in CONCEPT_KEYS for kind, _ in roles(*by_names))
+    is_better = names_concepts and len(roles(*by_names)) > len(roles(*by_shape))
+    index, separator = by_names if is_better else by_shape
     return index + 1, separator, next(csv.reader([lines[index]], delimiter=separator, skipinitialspace=True))
+
+
+def _first_full_row(lines: list[str]) -> tuple[int, str]:
+    """The first line that is as wide as most, and mostly filled; and the separator that makes it so."""
+    rows = re.split(r"\r\n|\r|\n", re.sub(r'"[^"]*"', "quoted", "".join(lines)))
+    found = [(0, 0, 0, SEPARATORS[0])]
+    for separator in SEPARATORS:
+        split = {index: row.split(separator) for index, row in enumerate(rows) if separator in row}
+        for width, times in Counter(map(len, split.values())).most_common(1):
+            filled = {
+                index: sum(bool(cell.strip()) for cell in cells)
+                for index, cells in split.items()
+                if len(cells) == width
+            }
+            enough = min(width // 2 + 1, max(filled.values()))
+            found.append((times, width, next(i for i, count in filled.items() if count >= enough), separator))
+    _, _, index, separator = max(found, key=lambda each: each[:2])
+    return index, separator
 
 
 def _open_text(path: Path, naming: Naming) -> tuple[list[str], Iterator[Batch]]:
@@ -183,7 +207,7 @@ def _check_needs(first: Batch, header: list[str], roles: list[Role | None], need
     kinds = {"outputs" if role[0] in ("logit", "prob", "score") else role[0] for role in roles if role}
     if missing := [need for need in needs if need not in kinds]:
         samples = {
-            name: [str(cell or "") for cell in cells[:200].to_pylist()]
+            name: ["" if cell is None else str(cell) for cell in cells[:200].to_pylist()]
             for name, cells in zip(header, first.columns, strict=True)
         }
         raise ValueError(f"{NEEDED[missing[0]]}. {propose(samples, roles)}")
@@ -198,6 +222,8 @@ def _unpack(
     for name, cells, role in zip(header, batch.columns, roles, strict=True):
         column = Column(name, cells, batch.lines)
         if role and role[0] in CONCEPT_KEYS and role[1] is None:
+            if role[0] != "true" and not names:
+                column.check_commas_are_separators()
             items = column.items(len(names) if names else None)
             names = names or numbered_concepts(len(items))
             columns, spread_roles = [*columns, *items], [*spread_roles, *((role[0], each) for each in names)]
@@ -221,6 +247,7 @@ def _collect(
         if layout is None:
             layout = find_layout([column.name for column in columns], spread_roles)
             _check_needs(batch, header, roles, needs)
+            layout = _named(layout, naming.concept_names)
         if layout.kind is not None:
             parse = parser.logits_of_probabilities if layout.kind == "prob" else parser.logits
             outputs.append(np.array([parse(columns[index]) for index in layout.outputs], np.float32).T)
@@ -235,29 +262,36 @@ def _collect(
     arrays: dict[str, Any] = {
         key: metadata_values(path, parts)
         if key.startswith("meta:")
-        else np.array([entry for part in parts for entry in part.entries()], object)
+        else np.fromiter((entry for part in parts for entry in part.entries()), object)
         for key, parts in plain.items()
     }
     arrays["unused"] = [
         name for name, role in zip(header, roles, strict=True) if role is None and name.strip()
     ]
     if layout.concept_names != numbered_concepts(len(layout.concept_names)):
-        arrays["concept_names"] = _named(layout.concept_names, naming.concept_names)
+        arrays["concept_names"] = layout.concept_names
     if layout.kind is not None:
         arrays |= {"concept_logits": joined(outputs), "outputs": CONCEPT_KEYS[layout.kind]}
     return arrays | ({"concepts": joined(annotations)} if annotations else {})
 
 
-def _named(own: list[str], given: list[str] | None) -> list[str]:
-    """The names from --concept-names, in place of the numbers in the columns' names."""
-    if given is None or set(given) == set(own):
-        return own
-    numbers = [int(name) if name.isdecimal() else -1 for name in own]
-    if min(numbers) not in (0, 1) or sorted(numbers) != list(range(min(numbers), min(numbers) + len(given))):
+def _named(layout: Layout, given: list[str] | None) -> Layout:
+    """The concepts with the names from --concept-names, and in their order, which is also the head's."""
+    own = layout.concept_names
+    if given is None or not own:
+        return layout
+    order = [place for place in match_names(given, own) if place is not None]
+    if len(set(order)) < len(given):
+        order = [0] if len(own) == 1 else counted_order(own) or []
+    if not len(order) == len(given) == len(own):
         raise ValueError(
             f"--concept-names has {len(given)} names, which need a list column, or as many numbered columns."
         )
-    return [given[number - min(numbers)] for number in numbers]
+    return layout._replace(
+        concept_names=given,
+        outputs=[layout.outputs[place] for place in order] if layout.outputs else [],
+        annotations=[layout.annotations[place] for place in order] if layout.annotations else [],
+    )
 
 
 def _drop_empty_rows(batch: Batch) -> Batch:
