@@ -37,6 +37,8 @@ def to_numpy(value: Any, argument: str) -> np.ndarray:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() else value
+    if _has_long_integers_and_gaps(value):
+        value = value.astype(object)
     if is_pandas(value):
         value = _without_nulls(value)
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -53,6 +55,13 @@ def to_numpy(value: Any, argument: str) -> np.ndarray:
     if array.dtype == object:
         return _without_pandas_nulls(array)
     return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
+
+
+def _has_long_integers_and_gaps(value: Any) -> bool:
+    """A nullable column with gaps becomes floats, which would merge ids and codes of 16 digits or more."""
+    if not hasattr(value, "isna") or getattr(getattr(value, "dtype", None), "kind", "") not in ("i", "u"):
+        return False
+    return bool(value.isna().any() and (abs(value.dropna()) > 2**53).any())
 
 
 def _is_list_with_text(value: Any) -> bool:

@@ -19,7 +19,7 @@ from cbslice_jax.auditing.values import ANNOTATION_WORDS, joined, numbered_conce
 from cbslice_jax.frames import counted_order
 from cbslice_jax.io.archive import check_unpacked_size
 from cbslice_jax.io.cells import Column, NumberParser
-from cbslice_jax.io.columns import CONCEPT_KEYS, Layout, Naming, Role, find_layout, propose
+from cbslice_jax.io.columns import CONCEPT_KEYS, FRACTION, Layout, Naming, Role, find_layout, propose
 from cbslice_jax.io.metadata_cells import metadata_values
 from cbslice_jax.names import fold, match_names
 
@@ -102,7 +102,9 @@ def _find_header(path: Path, naming: Naming) -> tuple[int, str, list[str]]:
         return [role for cell in cells if not _is_value(cell.strip("[]")) and (role := naming.role(cell))]
 
     def merit(index: int, separator: str) -> tuple[int, int]:
-        return len(roles(index, separator)), lines[index].count(separator)
+        """How many columns a line names. One that holds a fraction is data, whatever its words."""
+        is_data = any(FRACTION.fullmatch(cell.strip()) for cell in lines[index].split(separator))
+        return 0 if is_data else len(roles(index, separator)), lines[index].count(separator)
 
     if not lines:
         raise ValueError("the table has no rows.")
@@ -200,7 +202,7 @@ def _check_quotes_closed(batch: Batch, separator: str, header: list[str], numeri
 
 def _is_value(cell: str) -> bool:
     word = fold(cell).strip('"')
-    return bool(re.fullmatch(r"[-−+]?(inf|[\d.,]*\d[\d.,e+-]*)", word) or (word and word in ANNOTATION_WORDS))
+    return bool(re.fullmatch(r"[-−+]?(inf|[.,]*\d[\d.,e+-]*)", word) or (word and word in ANNOTATION_WORDS))
 
 
 def _check_needs(first: Batch, header: list[str], roles: list[Role | None], needs: Sequence[str]) -> None:

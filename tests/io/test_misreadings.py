@@ -228,3 +228,16 @@ def test_numbered_columns_whose_order_the_labels_do_not_show_are_refused():
     head, names = cb.LinearHead(WEIGHT, inputs="logits"), [f"c{i}" for i in ALPHABETICAL]
     with pytest.raises(ValueError, match="labels do not show"):
         check_dataset(head, LOGITS[:, ALPHABETICAL], None, np.arange(200) % 4, concept_names=names)
+
+
+def test_a_row_whose_words_match_a_pattern_is_not_the_header(tmp_path):
+    (tmp_path / "a.csv").write_text('label,text,c0,c1\ncat,"a cat, cow, calf, cub, colt, crab",1.5,-2\n')
+    arrays = read_rows(tmp_path / "a.csv", Naming(patterns={"logit": "c*"}))
+    assert arrays["concept_logits"].tolist() == [[1.5, -2]]
+
+
+def test_long_nullable_integers_stay_exact():
+    column = pd.Series([10**17 + 1, None], dtype="Int64")
+    for given in (column, column.values):
+        first, second = values.check_column(given, "ids", 2).tolist()
+        assert (str(first), np.isnan(second)) == (str(10**17 + 1), True)
