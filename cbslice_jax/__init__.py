@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from cbslice_jax.report import Report, load
     from cbslice_jax.report.comparison import Comparison
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name is imported on first use, so that a program waits only for what it needs.
 _NAMES_BY_MODULE = {

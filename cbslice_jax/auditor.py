@@ -99,7 +99,8 @@ def audit(
         Plain measures of them, such as sharpness and length, join the metadata.
       subjects: the patient, video or original that each row belongs to. One subject's rows are not
         independent evidence; nor are copies of a row, or, by default, rows that share an id.
-      metadata: a dict of columns, or a DataFrame, of categories, numbers or dates that rules may use.
+      metadata: a dict of columns, or a DataFrame, of categories, numbers, dates, times or durations that
+        rules may use. Text and categorical columns are categories.
       concept_groups: as for a head, where there is none to carry them.
       assignment: a slice number for each row, or −1, from `discover` or any other clustering. These slices
         are then explained, tested and ranked; each has its number as `given`.

@@ -1,5 +1,6 @@
 """Whether a fix worked: `compare` for two models, and `repair` for a refitted head."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +13,8 @@ from cbslice_jax.auditing.outcome import require
 from cbslice_jax.auditing.pairing import Audited, aligned
 from cbslice_jax.auditing.programs import run_program
 from cbslice_jax.auditor import audit_data
-from cbslice_jax.core.heads import BaseHead, LinearHead, MLPHead
-from cbslice_jax.core.refit import refit_head, refittable
+from cbslice_jax.core.heads import BaseHead, Head, LinearHead, MLPHead
+from cbslice_jax.core.refit import NO_ROWS, fit_last_layer, refittable
 from cbslice_jax.core.support.padding import pad_rows, padded_size
 from cbslice_jax.io.heads import head_file
 from cbslice_jax.report.comparison import Comparison
@@ -75,31 +76,37 @@ def repair(
     Args:
       key, head, concept_logits, concepts, labels, arguments: as for `audit`.
       weight: how many ordinary rows one in a failing slice counts for.
+
+    Raises:
+      ValueError: for bad input, or if a class has no rows.
     """
     report, data = audit_data(key, head, concept_logits, concepts, labels, **arguments)
-    old = refittable(data.head)
-    weights, rows = report.training_weights(weight=weight), spread(np.arange(len(data.labels)), MOST_FITTED)
+    audited = data.head
+    if isinstance(audited, Head) and isinstance(head, Head):  # The audit's frozen copy hides its layers.
+        audited = dataclasses.replace(audited, function=head.function)
+    old = refittable(audited)
+    present, firsts = np.unique(data.labels, return_index=True)
+    if absent := sorted(set(range(len(data.classes.names))) - set(present.tolist())):
+        raise ValueError(f"The class {data.classes.names[absent[0]]!r} {NO_ROWS}")
+    weights = report.training_weights(weight=weight)
+    rows = np.union1d(spread(np.arange(len(data.labels)), MOST_FITTED - len(firsts)), firsts)
     folds = np.random.default_rng(0).permutation(data.subjects.max() + 1)[data.subjects] % FOLDS
     size = padded_size(len(rows))
     fitted = jax.device_put(pad_rows((data.logits[rows], data.labels[rows]), size))
 
     def refit(left_out: int) -> LinearHead | MLPHead:
         own = np.pad((weights * (folds != left_out))[rows], (0, size - len(rows)))
-        return jax.device_get(run_program({refit_head: True}, old, *fitted, own))
+        return jax.device_get(run_program({fit_last_layer: True}, old, *fitted, own))
 
     predictions = np.empty_like(data.predictions)
     for fold in range(FOLDS):
         predictions[folds == fold] = predict(refit(fold), data.logits[folds == fold])
     findings = compare_outcomes(_audited(report), predictions, predictions != data.labels, None)
-    class_sizes = np.bincount(data.labels, minlength=len(data.classes.names))
     findings["repair"] = {
         "weight": weight,
         "weighted_rows": int((weights != 1).sum()),
         "folds": FOLDS,
         "from_stand_in": data.stand_in is not None,
-        "classes_without_rows": [
-            name for name, rows in zip(data.classes.names, class_sizes, strict=True) if rows == 0
-        ],
     }
     new = refit(-1)
     return Repair(

@@ -84,7 +84,7 @@ def assign_rows(
         if given is not None:
             if class_names is not None:
                 own = Classes(values.check_names(class_names, "class_names"), indexed=True)
-                given = np.array(own.names)[class_indices(read_column(given, argument, rows), own)]
+                given = np.array(own.names, object)[class_indices(read_column(given, argument, rows), own)]
             classes[argument] = class_indices(read_column(given, argument, rows), model.classes, computed)
             is_new_class |= classes[argument] < 0
     if predictions is None and computed is not None:

@@ -19,7 +19,7 @@ from cbslice_jax.core.slices import Slices
 
 Findings = dict[str, Any]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONCEPTS_PER_CLASS = 5
 CONFUSIONS = 3
 

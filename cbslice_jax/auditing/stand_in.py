@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from cbslice_jax.auditing.forward import predict
 from cbslice_jax.auditing.programs import run_program
 from cbslice_jax.core.heads import Inputs, LinearHead
-from cbslice_jax.core.refit import refit_head
+from cbslice_jax.core.refit import fit_last_layer
 from cbslice_jax.core.support.padding import pad_rows, padded_size
 
 HELD_OUT_SHARE, MIN_HELD_OUT = 0.2, 10
@@ -53,7 +53,7 @@ def fit_stand_in(
         plain = LinearHead(blank.weight, inputs="scores" if kind == "scores" else "logits")
         values = blank.consumed(logits[rows] if kind == "scores" else blank.kinds.standard(logits[rows]))
         padded = *pad_rows((values, predictions[rows]), size), np.arange(size) < len(rows)
-        fitted = jax.device_get(run_program({refit_head: True}, plain, *padded, stiffness=RIDGE))
+        fitted = jax.device_get(run_program({fit_last_layer: True}, plain, *padded, stiffness=RIDGE))
         # Fitted to centred groups, a head on logits must ignore their shifts too.
         weight = blank.kinds.standard(fitted.weight.T).T if kind == "logits" else fitted.weight
         return dataclasses.replace(blank, weight=weight, bias=fitted.bias)

@@ -6,7 +6,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from cbslice_jax.core.change import prepare
 from cbslice_jax.core.heads import BaseHead, Head, LinearHead, MLPHead, two_or_more
@@ -15,7 +15,9 @@ from cbslice_jax.core.support.numerics import finite, full_precision, ratio
 from cbslice_jax.core.support.shapes import check_classes, check_shape
 from cbslice_jax.core.support.sharding import on_any_mesh
 
+STIFFNESS, STEPS = 0.3, 80
 LBFGS = optax.lbfgs(linesearch=optax.scale_by_backtracking_linesearch(20, increase_factor=10.0))
+NO_ROWS = "has no rows, so a refitted head would stop predicting it. Add some, such as its training rows."
 
 
 def refittable(head: BaseHead) -> LinearHead | MLPHead:
@@ -35,13 +37,15 @@ def refit_head(
     labels: Int[ArrayLike, " rows"],
     weights: Float[ArrayLike, " rows"] | None = None,
     *,
-    stiffness: float = 0.3,
-    steps: int = 80,
+    stiffness: float = STIFFNESS,
+    steps: int = STEPS,
     optimizer: optax.GradientTransformation = LBFGS,
 ) -> LinearHead | MLPHead:
     """The head with its last layer refitted to weighted rows. Composes with `jit` and `vmap`.
 
     Minimises Σ weight · cross-entropy + `stiffness` / 2 · ‖change‖², over standardised inputs.
+    Every class needs a row, or the head would learn never to predict it. Where one has none, a direct call
+    raises `ValueError`, and a traced one leaves the weights as they are.
 
     Args:
       head: a linear or MLP head, or a `Head` around a single Flax layer with the default product.
@@ -57,13 +61,15 @@ def refit_head(
     head = refittable(prepare(head, concept_logits, None))
     check_classes("labels", labels, jnp.shape(concept_logits)[0])
     check_shape("weights", weights, jnp.shape(concept_logits)[0])
-    return _refit(head, concept_logits, labels, weights, stiffness, steps, optimizer)
+    refitted, has_rows = _refit_if_safe(head, concept_logits, labels, weights, stiffness, steps, optimizer)
+    if not isinstance(has_rows, jax.core.Tracer) and not has_rows.all():
+        raise ValueError(f"Class {has_rows.argmin()} {NO_ROWS}")
+    return refitted
 
 
 @functools.partial(jax.jit, static_argnames=("steps", "optimizer"))
 @on_any_mesh
-@full_precision
-def _refit(
+def _refit_if_safe(
     head: LinearHead | MLPHead,
     concept_logits: Array,
     labels: Array,
@@ -71,10 +77,29 @@ def _refit(
     stiffness: float,
     steps: int,
     optimizer: optax.GradientTransformation,
+) -> tuple[LinearHead | MLPHead, Bool[Array, " classes"]]:
+    weights = jnp.ones(len(labels)) if weights is None else weights
+    classes = max(jnp.shape(head.weight)[1], 2)
+    has_rows = jax.ops.segment_sum(jnp.int32(weights > 0), labels.ravel().astype(jnp.int32), classes) > 0
+    # Without any weight, only the pull of the old head is left.
+    weights = jnp.where(has_rows.all(), weights, 0)
+    return fit_last_layer(head, concept_logits, labels, weights, stiffness, steps, optimizer), has_rows
+
+
+@full_precision
+def fit_last_layer(
+    head: LinearHead | MLPHead,
+    concept_logits: Array,
+    labels: Array,
+    weights: Array,
+    stiffness: float = STIFFNESS,
+    steps: int = STEPS,
+    optimizer: optax.GradientTransformation = LBFGS,
 ) -> LinearHead | MLPHead:
+    """`refit_head`, whichever classes the rows have."""
     values = head.consumed(finite(concept_logits))
     values = head.hidden(values) if isinstance(head, MLPHead) else values
-    weights = jnp.ones_like(values[:, 0]) if weights is None else weights.astype(values.dtype)
+    weights = weights.astype(values.dtype)
     values, shares = jnp.where(weights[:, None] > 0, values, 0), ratio(weights, weights.sum())
     centre = shares @ values
     variance = shares @ (values - centre) ** 2

@@ -16,7 +16,7 @@ from cbslice_jax.core.form.behaviour import Behaviour
 from cbslice_jax.core.heads import LinearHead, MLPHead
 from cbslice_jax.core.kinds import check_groups
 from cbslice_jax.core.slicer import Slicer
-from cbslice_jax.io import format_1, keys
+from cbslice_jax.io import format_1, format_2, keys
 from cbslice_jax.io.assignments import assignments_csv
 from cbslice_jax.io.folder import write_folder
 
@@ -79,7 +79,7 @@ def read_report(folder: Path) -> Contents:
         )
     try:
         findings = json.loads((folder / "slices.json").read_text(encoding="utf-8-sig"))
-        if (version := findings["format_version"]) in (1, FORMAT_VERSION):
+        if (version := findings["format_version"]) in range(1, FORMAT_VERSION + 1):
             return _read_contents(folder / "model", findings)
     except Exception as error:  # Archives, Orbax and TensorStore raise many types on damaged files.
         reason = f"{type(error).__name__}: {str(error)[:200]}"
@@ -97,6 +97,8 @@ def _read_contents(folder: Path, findings: Findings) -> Contents:
         metadata = json.loads((folder / "metadata.json").read_text(encoding="utf-8"))
         with np.load(folder / "arrays.npz") as archive:
             arrays = dict(archive)
+    if findings["format_version"] == 2:
+        findings = format_2.upgrade(findings) | {"format_version": FORMAT_VERSION}
     slicer, head, known = _read_slicer(arrays, findings), None, None
     layers: dict[str, Any] = {field: arrays[key] for key, field in keys.HEAD.items() if key in arrays}
     if layers:

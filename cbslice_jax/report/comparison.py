@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cbslice_jax.auditing.findings import Findings
 from cbslice_jax.io.folder import write_folder
-from cbslice_jax.io.text import count, listing, shorten
+from cbslice_jax.io.text import count, shorten
 from cbslice_jax.report import wording
 from cbslice_jax.report.page import framed, render
 from cbslice_jax.report.terminal import wrap
@@ -127,11 +127,4 @@ def _method(repair: Findings) -> str:
     text = "The stand-in head was refitted" if repair["from_stand_in"] else "The head was refitted"
     if rows := repair["weighted_rows"]:
         text += f", with {count(rows, 'row')} of confirmed slices weighted {repair['weight']:g}"
-    text += f". Each row is scored by one of {repair['folds']} refits that did not see it."
-    if absent := repair["classes_without_rows"]:
-        names = listing(absent[:3] + ([f"{len(absent) - 3:,} more"] if absent[3:] else []))
-        text += (
-            f" No row has the label {names}. The refit was held to the old head there, "
-            "but these rows cannot show how well: check it on some that do."
-        )
-    return text
+    return f"{text}. Each row is scored by one of {repair['folds']} refits that did not see it."

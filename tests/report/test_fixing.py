@@ -163,6 +163,20 @@ def test_the_commands_repair_a_head_and_gate_a_change(tmp_path, monkeypatch, cap
     assert "worse " in capsys.readouterr().out
 
 
+def test_a_gain_that_could_be_chance_is_not_called_no_help():
+    found = {
+        "rows": 400,
+        "subjects": 5,
+        "accuracy_before": 0.5,
+        "accuracy_after": 0.9,
+        "fixed": 160,
+        "broken": 0,
+    }
+    found |= {"verdict": "unclear", "undecided": False, "slices": []}
+    found["repair"] = {"weight": 4, "weighted_rows": 0, "folds": 5, "from_stand_in": False}
+    assert "too few to tell" in " ".join(str(cb.Comparison(found)).split())
+
+
 def test_a_repair_claims_no_gain_where_the_encoder_is_at_fault():
     comparison = cb.repair(KEY, **signs.signs()).comparison
     assert comparison.to_dict()["verdict"] != "better"
