@@ -7,6 +7,7 @@ from jaxtyping import Bool, Int
 
 from cbslice_jax.auditing.confirmation import Sizes
 from cbslice_jax.auditing.findings import Findings
+from cbslice_jax.auditing.forward import take_rows
 from cbslice_jax.auditing.measures import IMAGE_MEASURES
 from cbslice_jax.auditing.outcome import Known, Outcome
 from cbslice_jax.auditing.rules import Rule
@@ -36,8 +37,8 @@ def aligned(before: Audited, after: Audited) -> Audited:
     order = _order(before, after)
     after = Audited(
         after.findings,
-        Outcome(*(column[order] for column in after.outcome)),
-        Known(*(None if column is None else column[order] for column in after.known)),
+        take_rows(after.outcome, order),
+        take_rows(after.known, order),
     )
     _check_labels(before, after)
     _check_facts(before, after)
@@ -123,7 +124,8 @@ def _check_facts(before: Audited, after: Audited) -> None:
 def _check_outputs(before: Known, after: Known) -> None:
     """Refuses subjects that are the same but for their rows, and outputs that have only moved."""
     first, second = (first_alike(each.named_subjects) for each in (before, after))
-    if np.array_equal(*(np.sort(np.bincount(each, minlength=len(each))) for each in (first, second))):
+    sizes = [np.sort(np.bincount(each, minlength=len(each))) for each in (first, second)]
+    if np.array_equal(sizes[0], sizes[1]):
         _refuse("subjects", first != second)
     if before.digests is None or after.digests is None:
         return

@@ -12,7 +12,6 @@ import jax
 from cbslice_jax import __version__
 from cbslice_jax.auditing.programs import FOLDER
 from cbslice_jax.cli import finding, fixing
-from cbslice_jax.io.folder import resolve
 from cbslice_jax.io.text import printable, shorten
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -26,7 +25,6 @@ def run(argv: Sequence[str] | None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     unset = FOLDER.set(_cache_folder())
     try:
-        _check_inputs_are_kept(options)
         status = options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough; files are written before printing.
@@ -42,14 +40,6 @@ def run(argv: Sequence[str] | None) -> int:
     finally:
         FOLDER.reset(unset)
     return status or 0
-
-
-def _check_inputs_are_kept(options: argparse.Namespace) -> None:
-    """Saving replaces `--out` whole, so nothing that the command reads may lie there."""
-    out = resolve(options.out)
-    for name, path in vars(options).items():
-        if name != "out" and isinstance(path, Path) and resolve(path).is_relative_to(out):
-            raise ValueError(f"Saving to {options.out} would remove the input {path}: give another --out.")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -17,7 +17,7 @@ from cbslice_jax.cli.options import (
     whole_number,
 )
 from cbslice_jax.fixing import compare, repair
-from cbslice_jax.io.folder import replaceable
+from cbslice_jax.io.folder import replaceable, resolve
 from cbslice_jax.report import load
 from cbslice_jax.report.comparison import MANIFEST, Comparison
 from cbslice_jax.report.report import SLICE_WEIGHT
@@ -69,7 +69,7 @@ def _demo(options: argparse.Namespace) -> None:
 
 def _compare(options: argparse.Namespace) -> int:
     """Say which slices a change to the model fixed, and what it broke."""
-    replaceable(options.out, MANIFEST)
+    _check_out(options)
     _check_options_apply(options)
     before, after = (
         load(path) if path.is_dir() else audit(key_of(options.seed), **read_input(path, options, head))
@@ -99,10 +99,18 @@ def _check_options_apply(options: argparse.Namespace) -> None:
 
 def _repair(options: argparse.Namespace) -> None:
     """Refit the head with its failing slices weighted up, and measure the gain on unseen rows."""
-    replaceable(options.out, MANIFEST)
+    _check_out(options)
     arguments = read_input(options.input, options)
     _publish(repair(key_of(options.seed), weight=options.weight, **arguments).comparison, options.out)
     tell(f"New head, for --head: {options.out / 'head.npz'}")
+
+
+def _check_out(options: argparse.Namespace) -> None:
+    """Saving replaces `--out` whole, so nothing that the command reads, such as a head, may lie there."""
+    out = replaceable(options.out, MANIFEST)
+    for name, path in vars(options).items():
+        if name != "out" and isinstance(path, Path) and resolve(path).is_relative_to(out):
+            raise ValueError(f"Saving to {options.out} would remove the input {path}: give another --out.")
 
 
 def _publish(comparison: Comparison, folder: Path) -> None:
