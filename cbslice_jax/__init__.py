@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from cbslice_jax.core.refit import refit_head
     from cbslice_jax.core.rules.rules import Rules
     from cbslice_jax.core.select import top_concepts
-    from cbslice_jax.core.slicer import Slicer, assign
+    from cbslice_jax.core.slicer import Slicer, assign, covers
     from cbslice_jax.core.slices import Slices
     from cbslice_jax.core.track import Counts, track
     from cbslice_jax.distributed import shard_rows
@@ -52,7 +52,7 @@ _NAMES_BY_MODULE = {
     "core.refit": "refit_head",
     "core.rules.rules": "Rules",
     "core.select": "top_concepts",
-    "core.slicer": "Slicer assign",
+    "core.slicer": "Slicer assign covers",
     "core.slices": "Slices",
     "core.track": "Counts track",
     "distributed": "shard_rows",
@@ -85,6 +85,7 @@ __all__ = [
     "audit",
     "class_logits",
     "compare",
+    "covers",
     "discover",
     "ecsa",
     "ectp",

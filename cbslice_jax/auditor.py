@@ -19,7 +19,6 @@ from cbslice_jax.auditing.dataset import (
     check_training_concepts,
 )
 from cbslice_jax.auditing.findings import Findings, gather_findings
-from cbslice_jax.auditing.judging import Judgement, judge, misses_a_test
 from cbslice_jax.auditing.measures import measure
 from cbslice_jax.auditing.metadata import check_metadata, choose_tests, run_tests
 from cbslice_jax.auditing.outcome import Known, Outcome
@@ -31,9 +30,7 @@ from cbslice_jax.auditing.values import check_column
 from cbslice_jax.core.config import Config, Recipe, as_recipe
 from cbslice_jax.core.data import Status
 from cbslice_jax.core.explain import ExplainByRepair
-from cbslice_jax.core.form.default import FormFromBehaviour
 from cbslice_jax.core.heads import BaseHead, Inputs
-from cbslice_jax.core.rank import rank_by_gain
 from cbslice_jax.core.slices import Slices
 from cbslice_jax.io.saved import Contents
 from cbslice_jax.report.error_map import map_errors
@@ -41,8 +38,6 @@ from cbslice_jax.report.examples import typical_examples
 from cbslice_jax.report.report import Report
 
 MAX_SLICES = 1000
-MANY_ERRORS = 50_000
-"""So many tend to fill the default capacity, and a second search would take as long again."""
 PER_ROW = (
     "concept_logits",
     "concepts",
@@ -129,36 +124,30 @@ def audit_data(*arguments: Any, **keywords: Any) -> tuple[Report, Dataset]:
     numbers, slice_of = _check_assignment(given["assignment"], data)
 
     announce(f"Finding slices among {data.is_error.sum():,} errors")
-    slices, judgements, config = _find(data, given, slice_of)
+    slices, config = _discover(given["key"], data, given["config"], given["optimizer"], slice_of)
 
     announce("Testing causes")
-    findings: Findings = gather_findings(data, slices, judgements, given["training_concepts"]) | {
-        "settings": _settings(config)
-    }
-    ranks = np.full(len(data.labels), -1, np.int32)
+    findings: Findings = gather_findings(data, slices, given["training_concepts"])
+    findings["settings"], ranks = _settings(config), slices.assignment
     is_by_blame = isinstance(as_recipe(config).explain, ExplainByRepair)
-    for found, described in zip(judgements, findings["slices"], strict=True):
-        ranks[found.members] = described["rank"]
+    for described in findings["slices"]:
         if is_by_blame:
             # The report's test of the cause is finer than the blame that ordered the keywords.
             first = [culprit["concept"] for culprit in described["culprits"][:1]]
             described["keywords"].sort(key=lambda keyword, first=first: keyword["concept"] not in first)
         if slice_of is not None:
-            described["given"] = int(numbers[slice_of[found.members[0]]])
+            described["given"] = int(numbers[slice_of[(ranks == described["rank"]).argmax()]])
 
-    outcome = Outcome(ranks, np.where(ranks >= 0, slices.confidence, 0), data.labels, data.predictions)
-    exhibits = {
-        "examples": typical_examples(data, sources, judgements, outcome.confidence),
-        "map": map_errors(data, ranks),
-    }
+    outcome = Outcome(ranks, slices.confidence, data.labels, data.predictions)
+    exhibits = {"examples": typical_examples(data, sources, slices), "map": map_errors(data, ranks)}
     ids = None if sources.ids is None else sources.ids.astype(np.dtypes.StringDType())
-    order = np.array([*dict.fromkeys([found.index for found in judgements] + list(range(len(slices.size))))])
-    slicer = slices.slicer.reordered(order, np.arange(len(order)) < len(judgements))
     own_head = data.head if data.stand_in is None and data.context is None else None
-    model = Assigner(slicer, own_head, data.concept_names, data.classes, data.bounds, data.tests)
+    model = Assigner(slices.slicer, own_head, data.concept_names, data.classes, data.bounds, data.tests)
     error_ids = None if ids is None else ids[data.is_error].tolist()
     named = named_subjects(given["ids" if given["subjects"] is None else "subjects"], len(ranks))
-    known = Known(data.facts, data.subjects, ids, named, digests(data.logits))
+    known = Known(
+        data.facts, data.subjects, ids, named, digests(data.logits), slices.covered[:, slices.active]
+    )
     return Report(Contents(findings, exhibits, outcome, error_ids, model, known)), data
 
 
@@ -191,8 +180,7 @@ def _check(arguments: dict[str, Any]) -> tuple[Dataset, Sources, dict[str, Any]]
     if tests := choose_tests(columns):
         data = data._replace(tests=tests, facts=np.hstack([data.facts, run_tests(tests, columns, rows)]))
     training_concepts = check_training_concepts(given["training_concepts"], width)
-    own_tests = sum(test["column"] in own for test in tests)
-    return data, sources, given | {"training_concepts": training_concepts, "own_tests": own_tests}
+    return data, sources, given | {"training_concepts": training_concepts}
 
 
 def _check_assignment(assignment: Any, data: Dataset) -> tuple[np.ndarray, Int[np.ndarray, " n"] | None]:
@@ -206,27 +194,6 @@ def _check_assignment(assignment: Any, data: Dataset) -> tuple[np.ndarray, Int[n
     if len(numbers := np.unique(column[is_member])) > MAX_SLICES:
         raise ValueError(f"assignment has {len(numbers):,} slices, and the limit is {MAX_SLICES:,}.")
     return numbers, np.where(is_member, np.searchsorted(numbers, column), -1).astype(np.int32)
-
-
-def _find(
-    data: Dataset, given: dict[str, Any], slice_of: Int[np.ndarray, " n"] | None
-) -> tuple[Slices, list[Judgement], Config | Recipe]:
-    """The slices, what each of them is, and the settings used."""
-    config, recipe = given["config"], as_recipe(given["config"])
-    if config == Config() and data.is_error.sum() > MANY_ERRORS:
-        config = _roomier(config)
-    is_automatic = slice_of is None and isinstance(recipe.form, FormFromBehaviour) and not recipe.form.fewest
-    # Rules on measures of images tend to cut one cause into pieces, so they come in only where needed.
-    for tests in dict.fromkeys([given["own_tests"] if is_automatic else len(data.tests), len(data.tests)]):
-        facts = data.logits.shape[1] + tests
-        searched = data._replace(tests=data.tests[:tests], facts=data.facts[:, :facts])
-        slices, config = _discover(given["key"], searched, config, given["optimizer"], slice_of)
-        judgements = judge(
-            data, slices, drop_scattered=is_automatic, confirmed_first=recipe.rank is rank_by_gain
-        )
-        if tests == len(data.tests) or not misses_a_test(data, judgements, facts):
-            break
-    return slices, judgements, config
 
 
 def _discover(

@@ -13,7 +13,7 @@ from experiments.publishing import publish
 from experiments.slicing import METRICS
 
 FULL = "full method"
-COLUMNS = ["method", "suite", "case", "seed", *METRICS]
+COLUMNS = ["method", "case", "seed", *METRICS]
 PAPER = {
     FULL: cb.Config.paper(),
     "all concepts": cb.Config.paper(concept_filter="none"),
@@ -28,25 +28,22 @@ def formed_with(**settings: Any) -> cb.Recipe:
     return recipe._replace(form=replace(recipe.form, **settings))
 
 
-def rules_with(**settings: Any) -> cb.Recipe:
-    return formed_with(rules=replace(cb.Config().recipe().form.rules, **settings))
+def part_with(part: str, **settings: Any) -> cb.Recipe:
+    return formed_with(**{part: replace(getattr(cb.Config().recipe().form, part), **settings)})
 
 
 DEFAULT = {
     FULL: cb.Config().recipe(),
-    "no rules or hints": cb.Config(seed_with_rules=False).recipe(),
-    "no hints": formed_with(hints=False),
-    "rules by evidence alone": rules_with(sharpness=0.0),
-    "no preference for short rules": rules_with(brevity=0.0),
+    "rules by evidence alone": part_with("rules", sharpness=0.0),
+    "no preference for short rules": part_with("rules", brevity=0.0),
+    "specificity 0": formed_with(specificity=0.0),
     "no whitening": formed_with(shrinkage=1.0),
-    "no blend": formed_with(blend_weight=0.0),
-    "no learnt metric": formed_with(metric_shrinkage=1.0),
-    "no joining": formed_with(likeness=10.0),
-    "rules ignored in joining": formed_with(rule_bonus=0.0),
+    "no residual": formed_with(weights=cb.steps.Weights(residual=0.0)),
+    "no size": formed_with(weights=cb.steps.Weights(size=0.0)),
+    "3 neighbours": part_with("communities", neighbours=3),
+    "resolution 0.1": part_with("communities", resolution=0.1),
+    "no correct rows in the graph": part_with("communities", company=0.0),
     "no gradient steps": cb.Config(epochs=0).recipe(),
-    "no auxiliary losses": cb.Config(auxiliary=()).recipe(),
-    "ECTP filter alone": cb.Config(concept_filter="ectp").recipe(),
-    "ranked by SI": cb.Config(rank_by="informativeness").recipe(),
 }
 
 
@@ -70,25 +67,19 @@ def paper_table(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def default_table(scores: pd.DataFrame) -> pd.DataFrame:
-    """The full method's F1@10 on each suite, and each ablation's paired change in it."""
-    f1 = scores.groupby(["suite", "case", "method"], sort=False)["F1@10"].mean().unstack()[list(DEFAULT)]
-    changes = f1.sub(f1[FULL], axis=0).groupby("suite", sort=False)
-    table = changes.agg(lambda each: f"{each.mean():+.3f} ± {each.sem():.3f}")
-    table[FULL] = f1[FULL].groupby("suite").mean().map("{:.3f}".format)
-    return table.T.rename_axis("The default's F1@10")
+    """The full method's F1@10, and each ablation's paired change in it."""
+    f1 = scores.groupby(["case", "method"])["F1@10"].mean().unstack()[list(DEFAULT)]
+    table = f1.sub(f1[FULL], axis=0).agg(lambda each: f"{each.mean():+.3f} ± {each.sem():.3f}")
+    table[FULL] = f"{f1[FULL].mean():.3f}"
+    return table.rename_axis("The default").to_frame("F1@10")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = command.table_parser(__doc__, seeds=2, baselines=False)
+    parser = command.table_parser(__doc__, seeds=1, baselines=False)
     parser.add_argument("method", choices=["default", "paper"])
-    parser.add_argument("cases", type=command.suites, help="a folder of .npz cases with groups")
+    parser.add_argument("cases", type=command.case_folder, help="a folder of .npz cases with groups")
     args = parser.parse_args(argv)
-    if args.method == "paper":
-        scores = evaluate_cbslice(PAPER, args.cases["Annotated"], args.seeds, args.work)
-    else:
-        cases = {f"{suite}/{name}": case for suite, each in args.cases.items() for name, case in each.items()}
-        scores = evaluate_cbslice(DEFAULT, cases, args.seeds, args.work)
-        scores[["suite", "case"]] = scores["case"].str.split("/", expand=True)
+    scores = evaluate_cbslice(PAPER if args.method == "paper" else DEFAULT, args.cases, args.seeds, args.work)
     table = paper_table(scores) if args.method == "paper" else default_table(scores)
     publish(args, f"{args.method}_ablations", scores[scores.columns.intersection(COLUMNS)], [table])
 

@@ -41,6 +41,17 @@ def confirms(rng: np.random.Generator, noise: str, columns: int = 0, **more: Any
     return any(found["confirmed"] for found in report.to_dict()["slices"])
 
 
+def confirms_swaps(rng: np.random.Generator, subjects: int = ROWS) -> bool:
+    """A twentieth of the subjects have another's input. Each subject's rows are near copies."""
+    labels, subject = rng.integers(DIGITS**2, size=subjects), np.arange(ROWS) % subjects
+    seen = np.where(rng.random(subjects) < 0.05, rng.permutation(labels), labels)
+    logits = (6 * CONCEPTS[seen] - 3 + rng.normal(size=(subjects, 2 * DIGITS)))[subject]
+    logits += rng.normal(0, 0.2, logits.shape)
+    rows = logits, CONCEPTS[labels[subject]], labels[subject]
+    report = cb.audit(jax.random.key(0), HEAD, *rows, subjects=subject)
+    return any(found["confirmed"] for found in report.to_dict()["slices"])
+
+
 def has_verdict(rng: np.random.Generator) -> bool:
     """Two models fail on half of one class and of some other rows, and each has its own halves."""
     labels = rng.integers(DIGITS**2, size=ROWS)
@@ -55,6 +66,8 @@ TRIALS = {
     "The same, heavy-tailed noise": partial(confirms, noise="Student's t"),
     "The same, without annotations": partial(confirms, noise="Gaussian", concepts=None),
     "The same, with 20 idle metadata columns": partial(confirms, noise="Gaussian", columns=20),
+    "The same, with inputs swapped at random": confirms_swaps,
+    "The same, swapped for subjects of five rows": partial(confirms_swaps, subjects=ROWS // 5),
     "A verdict between two equally good models": has_verdict,
 }
 

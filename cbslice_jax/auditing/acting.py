@@ -17,11 +17,13 @@ from cbslice_jax.names import fold
 
 
 def rows_of(
-    rules: list[Rule], model: Assigner, concepts: Any, labels: Any, metadata: Any
+    rules: list[Rule], model: Assigner, concept_logits: Any, concepts: Any, labels: Any, metadata: Any
 ) -> Bool[np.ndarray, "rules n"]:
     """Which rows meet each rule. Raises if a rule needs something that was not given."""
-    concepts, labels = align_rows(concepts=concepts, labels=labels).values()
-    width, leader = len(model.concept_names), labels if concepts is None else concepts
+    given = {"concept_logits": concept_logits, "concepts": concepts, "labels": labels}
+    given = align_rows(**{name: value for name, value in given.items() if value is not None})
+    concepts, labels, leader = given.get("concepts"), given.get("labels"), next(iter(given.values()), None)
+    width = len(model.concept_names)
     if leader is None and not len(metadata):
         raise ValueError("metadata is empty: give the columns that the rule names.")
     rows = len(leader if leader is not None else metadata[next(iter(metadata))])

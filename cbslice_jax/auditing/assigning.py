@@ -1,10 +1,10 @@
-"""Puts new rows into the slices of an earlier audit."""
+"""Finds the slices of an earlier audit among new rows."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from cbslice_jax.auditing import values
 from cbslice_jax.auditing.classes import Classes, class_indices, read_column
@@ -12,11 +12,11 @@ from cbslice_jax.auditing.dataset import check_concepts
 from cbslice_jax.auditing.forward import predict, take_rows
 from cbslice_jax.auditing.measures import measure
 from cbslice_jax.auditing.metadata import Columns, check_metadata, run_tests
-from cbslice_jax.auditing.padded import assign_padded
+from cbslice_jax.auditing.padded import in_blocks
 from cbslice_jax.auditing.sources import check_sources
 from cbslice_jax.auditing.terms import Test
 from cbslice_jax.core.heads import BaseHead
-from cbslice_jax.core.slicer import Slicer
+from cbslice_jax.core.slicer import Slicer, assign, covers
 from cbslice_jax.frames import align_columns, align_rows, column_names
 from cbslice_jax.names import concept_order
 
@@ -39,7 +39,32 @@ class Assignment(NamedTuple):
     confidence: Float[np.ndarray, " rows"]
 
 
-def assign_rows(
+class NewRows(NamedTuple):
+    """Rows in the audit's terms. A class is −1 where it is unknown, or one that the audit never saw."""
+
+    logits: Float[np.ndarray, "rows concepts"]
+    predictions: Int[np.ndarray, " rows"]
+    concepts: Float[np.ndarray, "rows concepts"] | None
+    labels: Int[np.ndarray, " rows"]
+    metadata: Int[np.ndarray, "rows tests"] | None
+    is_new_class: Bool[np.ndarray, " rows"]
+
+
+def assign_rows(model: Assigner, rows: NewRows) -> Assignment:
+    is_correct, length = (rows.labels >= 0) & (rows.labels == rows.predictions), len(rows.labels)
+    assignment, confidence = np.full(length, -1, np.int32), np.zeros(length, np.float32)
+    if (is_open := ~is_correct & ~rows.is_new_class).any():
+        assignment[is_open], confidence[is_open] = in_blocks(
+            assign, model.slicer, *take_rows(rows[:5], is_open)
+        )
+    return Assignment(assignment, confidence)
+
+
+def cover_rows(model: Assigner, rows: NewRows) -> Bool[np.ndarray, "rows capacity"]:
+    return in_blocks(covers, model.slicer, rows.logits, rows.concepts, rows.labels, rows.metadata)
+
+
+def check_new_rows(
     model: Assigner,
     concept_logits: Any,
     concepts: Any,
@@ -49,7 +74,7 @@ def assign_rows(
     class_names: Any,
     metadata: Any,
     sources: tuple[Any, Any, Path],
-) -> Assignment:
+) -> NewRows:
     concept_logits, concepts, labels, predictions = align_rows(
         concept_logits=concept_logits, concepts=concepts, labels=labels, predictions=predictions
     ).values()
@@ -58,11 +83,6 @@ def assign_rows(
     )
     concept_logits = align_columns(concept_logits, "concept_logits", names)
     concepts = align_columns(concepts, "concepts", column_names(concept_logits) or names)
-    if labels is not None and predictions is None and model.head is None:
-        raise ValueError(
-            "This report does not hold the model's head, so it cannot tell which of these rows are errors. "
-            "Give predictions as well as labels."
-        )
     logits = values.check_logits(concept_logits, are_scores := model.slicer.kinds.are_scores)
     concepts, (rows, width) = check_concepts(concepts, logits.shape), logits.shape
     if concept_names is not None:
@@ -95,9 +115,4 @@ def assign_rows(
     columns |= measure(check_sources(None, texts, images, sources[2], rows)) if model.tests else {}
     columns |= check_metadata(metadata, concept_logits, rows)
     table = run_tests(model.tests, columns, rows) if model.tests and columns else None
-    is_correct = (classes["labels"] >= 0) & (classes["labels"] == classes["predictions"])
-    assignment, confidence = np.full(rows, -1, np.int32), np.zeros(rows, np.float32)
-    if (is_open := ~is_correct & ~is_new_class).any():
-        known = logits, classes["predictions"], concepts, classes["labels"], table
-        assignment[is_open], confidence[is_open] = assign_padded(model.slicer, *take_rows(known, is_open))
-    return Assignment(assignment, confidence)
+    return NewRows(logits, classes["predictions"], concepts, classes["labels"], table, is_new_class)

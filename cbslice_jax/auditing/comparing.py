@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from cbslice_jax.auditing.confirmation import SIGNIFICANCE, Sizes, log_comb, log_correction
+from cbslice_jax.auditing.confirmation import log_comb
 from cbslice_jax.auditing.findings import Findings
+from cbslice_jax.auditing.outcome import own_regions
 from cbslice_jax.auditing.pairing import Audited, shared_subjects
 from cbslice_jax.auditing.rules import Rule, Vocabulary, frequent_rules
 from cbslice_jax.auditing.sign_test import log_p_of_gain
+from cbslice_jax.core.evidence.rule_test import SIGNIFICANCE, Sizes, log_factor
 
 Rows = Bool[np.ndarray, " n"]
 
@@ -88,14 +90,17 @@ def compare_outcomes(
 
     def test_rule(rule: Rule, rows: Rows, sizes: Sizes) -> Findings:
         twins = [each for each in blind.values() if changes.overlap(each, rows) >= SAME_ROWS]
-        options = [(rows, log_correction(rule, sizes) - math.log(ANY_RULE))]
+        tests = sum(fact >= sizes.concepts for fact, _ in rule.terms)
+        options = [
+            (rows, log_factor(len(rule.terms), tests, rule.label is not None, sizes) - math.log(ANY_RULE))
+        ]
         options += [(each, math.log(len(blind) / BLIND_RULES)) for each in twins]
         return _verdict(
             {way: min(changes.log_p(some, way) + cost for some, cost in options) for way in (BETTER, WORSE)}
         )
 
     def test_pattern(members: Rows, way: int) -> Findings:
-        """A pattern is one model's errors, so its rivals are the other's, wherever they could be its like."""
+        """A region follows one model's errors, so these are set against the other's in the same classes."""
         rivals, cost, log_ps = changes.change == -way, math.log(3 / PATTERNS), []
         wrong_as = np.where(fixed | (was_error & (way == BETTER)), before.outcome.predictions, predictions)
         for classes in (None, labels, wrong_as):
@@ -122,10 +127,15 @@ def compare_outcomes(
 
     def entries(audited: Audited, way: int) -> list[tuple[Rows, Findings]]:
         own, listed = Vocabulary.of(audited.findings), []
+        regions = own_regions(audited.outcome, audited.known, len(audited.findings["slices"]))
         for found in audited.findings["slices"]:
             rule = own.read(found)
-            rows = audited.outcome.assignment == found["rank"] if rule is None else audited.rows_of(rule)
-            tested = test_pattern(rows, way) if rule is None else test_rule(rule, rows, audited.sizes)
+            rows = regions[:, found["rank"]] if rule is None else audited.rows_of(rule)
+            tested = (
+                test_pattern(rows & audited.outcome.is_error, way)
+                if rule is None
+                else test_rule(rule, rows, audited.sizes)
+            )
             described = {
                 name: found[name]
                 for name in (

@@ -19,11 +19,11 @@ from cbslice_jax.auditing.classes import (
     find_classes,
     read_column,
 )
-from cbslice_jax.auditing.confirmation import Sizes
 from cbslice_jax.auditing.forward import class_scores, predict, spread, take_rows
 from cbslice_jax.auditing.stand_in import StandIn, fit_stand_in
 from cbslice_jax.auditing.subjects import find_subjects
 from cbslice_jax.core.change import SPAN_ROWS
+from cbslice_jax.core.evidence.rule_test import Sizes
 from cbslice_jax.core.heads import BaseHead, Head, Inputs, LinearHead, MLPHead
 from cbslice_jax.core.kinds import check_groups
 from cbslice_jax.core.rules.rules import as_facts

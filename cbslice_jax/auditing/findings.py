@@ -10,10 +10,9 @@ from cbslice_jax.auditing.combination import find_combination
 from cbslice_jax.auditing.corrections import find_corrections
 from cbslice_jax.auditing.dataset import Dataset
 from cbslice_jax.auditing.forward import spread
-from cbslice_jax.auditing.judging import Judgement
 from cbslice_jax.auditing.metadata import set_apart
 from cbslice_jax.auditing.misreading import misreadings, swaps, undeclared_groups
-from cbslice_jax.auditing.rules import NO_RULE, Vocabulary
+from cbslice_jax.auditing.rules import NO_RULE, Rule, Vocabulary
 from cbslice_jax.core.data import Status
 from cbslice_jax.core.slices import Slices
 
@@ -27,10 +26,9 @@ CONFUSIONS = 3
 def gather_findings(
     data: Dataset,
     slices: Slices,
-    judgements: list[Judgement],
     training_concepts: Float[np.ndarray, "t k"] | None,
 ) -> Findings:
-    """`slices` holds NumPy arrays, without padding rows. The `judgements` are in rank order."""
+    """`slices` holds NumPy arrays, without padding rows."""
     rows, errors, width = len(data.labels), int(data.is_error.sum()), len(data.concept_names)
     corrections = find_corrections(data) if errors else []
     names = {
@@ -40,34 +38,40 @@ def gather_findings(
     }
     vocabulary = Vocabulary.of(names)
 
-    ranks = np.full(rows, -1)
-    for rank, found in enumerate(judgements):
-        ranks[found.members] = rank
-    slice_of_error = ranks[data.is_error]
-
-    def describe(rank: int, found: Judgement) -> Findings:
-        index, members = found.index, found.members
-        label, is_member = int(slices.label[index]), ranks == rank
+    def describe(rank: int) -> Findings:
+        rule = None if slices.rules.is_empty[rank] else Rule.at(slices.rules, rank)
+        members, label = shown_errors(data, slices, rank), int(slices.label[rank])
+        is_member = np.bincount(members, minlength=rows) > 0
         combination = find_combination(
-            found.rule, label, members, data.facts[:, :width], data.labels, training_concepts
+            rule, label, members, data.facts[:, :width], data.labels, training_concepts
         )
         return {
             "rank": rank,
-            "kind": "pattern" if found.rule is None else "rule",
-            "size": len(members),
-            "informativeness": _number(slices.informativeness[index]),
+            "kind": "pattern" if rule is None else "rule",
+            "size": int(slices.size[rank]),
+            "informativeness": _number(slices.informativeness[rank]),
             "num_labels": len(np.unique(data.labels[members])),
             "label": vocabulary.classes[label],
-            "prediction": vocabulary.classes[slices.prediction[index]],
+            "prediction": vocabulary.classes[slices.prediction[rank]],
             "confusions": _confusions(data, members),
             "misreadings": swaps(data, members),
-            "keywords": _describe_keywords(data, slices, index, members),
+            "keywords": _describe_keywords(data, slices, rank, members),
             "metadata": set_apart(data.tests, data.facts[:, width:], is_member, data.subjects)
             if data.tests
             else [],
-            **_describe_rule(vocabulary, found, slice_of_error, data.is_error),
-            "p_value": found.p_value,
-            "confirmed": found.confirmed,
+            **(
+                NO_RULE | {"rule_terms": []}
+                if rule is None
+                else _describe_rule(vocabulary, rule, slices, rank, data)
+            ),
+            "covered_rows": int(np.count_nonzero(slices.covered[:, rank])),
+            "error_rate": _number(slices.error_rate[rank])
+            if rule is None
+            else float(data.is_error[slices.covered[:, rank]].mean()),
+            "error_rate_interval": [_number(end) for end in slices.error_rate_interval[rank]],
+            "usual_rate": _number(slices.usual_rate[rank]),
+            "p_value": _number(slices.p_value[rank]),
+            "confirmed": bool(slices.confirmed[rank]),
             **_describe_cause(data, diagnose(data, corrections, members)),
             "combination": combination
             and combination._asdict() | {"terms": vocabulary.spell(combination.terms)},
@@ -81,7 +85,7 @@ def gather_findings(
         "errors": errors,
         "accuracy": 1 - errors / rows,
         "error_rate": errors / rows,
-        "unassigned_errors": errors - sum(len(found.members) for found in judgements),
+        "unassigned_errors": errors - int(slices.size.sum()),
         "head_inputs": data.head.inputs,
         "concept_groups": data.head.concept_groups and list(data.head.concept_groups),
         "undeclared_groups": undeclared_groups(data),
@@ -90,27 +94,32 @@ def gather_findings(
         "training_rows": None if training_concepts is None else len(training_concepts),
         "leakage": corrections[0].broken if corrections else None,
         "corrections": [{"name": c.name, "broken": c.broken, "trusted": c.trusted} for c in corrections],
-        "slices": [describe(rank, found) for rank, found in enumerate(judgements)],
+        "slices": [describe(rank) for rank in range(slices.active.sum())],
         "classes": _describe_classes(data, np.asarray(slices.selection.class_ectp)),
         "diagnostics": _describe_fit(data, slices),
         **names,
     }
 
 
-def _describe_rule(
-    vocabulary: Vocabulary, found: Judgement, slice_of_error: np.ndarray, is_error: np.ndarray
-) -> Findings:
-    if found.rule is None or (counts := found.counts) is None:
-        return NO_RULE | {"rule_terms": []}
-    holders = zip(*np.unique(slice_of_error[counts.matches[is_error]], return_counts=True), strict=True)
-    return vocabulary.describe(found.rule) | {
-        "rule_errors_by_slice": [{"rank": int(rank), "errors": int(errors)} for rank, errors in holders],
-        "rule_rows": counts.rows,
-        "rule_errors": counts.errors,
-        "coverage": float(counts.matches[found.members].mean()),
-        "error_rate": counts.errors / counts.rows,
-        "error_rate_interval": list(counts.interval),
+def _describe_rule(vocabulary: Vocabulary, rule: Rule, slices: Slices, rank: int, data: Dataset) -> Findings:
+    rows = np.flatnonzero(slices.covered[:, rank])
+    errors = rows[data.is_error[rows]]
+    holders = dict(zip(*np.unique(slices.assignment[errors], return_counts=True), strict=True))
+    return vocabulary.describe(rule) | {
+        "rule_errors_by_slice": [
+            {"rank": int(holder), "errors": int(count)} for holder, count in holders.items()
+        ],
+        "rule_rows": len(rows),
+        "rule_errors": len(errors),
+        "coverage": float(holders.get(rank, 0) / slices.size[rank]) if slices.size[rank] else 1.0,
     }
+
+
+def shown_errors(data: Dataset, slices: Slices, rank: int) -> Int[np.ndarray, " m"]:
+    """A slice's members. A rule whose errors are all in other slices is described by those errors."""
+    return np.flatnonzero(
+        slices.assignment == rank if slices.size[rank] else slices.covered[:, rank] & data.is_error
+    )
 
 
 def _number(value: Any) -> float:

@@ -27,6 +27,7 @@ class Known(NamedTuple):
       subjects: a number that rows share unless they are independent evidence.
       named_subjects: the same by the user's word alone, without the rows that merely look like copies.
       digests: hashes of the model's outputs.
+      regions: which slices cover each row. Before format 3, patterns had no regions.
     """
 
     facts: Int[np.ndarray, "rows facts"]
@@ -34,6 +35,14 @@ class Known(NamedTuple):
     ids: np.ndarray | None
     named_subjects: Int[np.ndarray, " rows"]
     digests: UInt64[np.ndarray, " rows"] | None
+    regions: Bool[np.ndarray, "rows slices"] | None
+
+
+def own_regions(outcome: Outcome, known: Known | None, slices: int) -> Bool[np.ndarray, "rows slices"]:
+    """The patterns' rows among the audit's own. One without a region has its members."""
+    if known is None or known.regions is None:
+        return outcome.assignment[:, None] == np.arange(slices)
+    return known.regions
 
 
 def require(known: Known | None) -> Known:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from cbslice_jax.auditing.confirmation import Sizes
 from cbslice_jax.auditing.findings import Findings
 from cbslice_jax.auditing.forward import take_rows
 from cbslice_jax.auditing.measures import IMAGE_MEASURES
@@ -13,6 +12,7 @@ from cbslice_jax.auditing.outcome import Known, Outcome
 from cbslice_jax.auditing.rules import Rule
 from cbslice_jax.auditing.subjects import first_alike, joined
 from cbslice_jax.auditing.values import numbered_concepts
+from cbslice_jax.core.evidence.rule_test import Sizes
 
 SAME_ORDER = "Give both the same rows, in the same order or with a distinct id for each."
 

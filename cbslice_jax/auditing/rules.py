@@ -13,9 +13,9 @@ from jaxtyping import Array, Bool, Int
 
 from cbslice_jax.auditing.programs import run_program
 from cbslice_jax.auditing.terms import Quote, Test, quoted, quoted_if_needed, spell_test
+from cbslice_jax.core.rules.failing import FailingRules
 from cbslice_jax.core.rules.rules import Rules
-from cbslice_jax.core.rules.search import Conditions
-from cbslice_jax.core.rules.seeds import FailingRules
+from cbslice_jax.core.rules.search import Conditions, conditions_met
 from cbslice_jax.core.support.blocks import choose
 from cbslice_jax.core.support.numerics import full_precision
 from cbslice_jax.core.support.padding import pad_rows, padded_size
@@ -197,4 +197,5 @@ def _frequent_rules(
     chosen = choose(targets & mask)
     conditions = Conditions.of(facts, labels, *sizes, mask, chosen, ONE_DEVICE)
     sample, size = ONE_DEVICE.sample((facts, labels), chosen, min(len(mask), SAMPLED_TARGETS))
-    return conditions.rules(FailingRules()(conditions, *sample, size > np.arange(len(sample[1]))))
+    errors_meet = conditions_met(*sample, sizes[1]) & (size > np.arange(len(sample[1])))[:, None]
+    return conditions.rules(FailingRules()(conditions, errors_meet))

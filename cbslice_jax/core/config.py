@@ -9,15 +9,16 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from cbslice_jax.core.data import Data
-from cbslice_jax.core.explain import ExplainByECSA, ExplainByRepair, Explanation
-from cbslice_jax.core.form.default import FormFromBehaviour
+from cbslice_jax.core.evidence.confirm import confirm_by_error_rate
+from cbslice_jax.core.explain import Confirmation, ExplainByECSA, ExplainByRepair, Explanation
 from cbslice_jax.core.form.fit import Fit
 from cbslice_jax.core.form.loss import Auxiliary
 from cbslice_jax.core.form.optimise import Training
 from cbslice_jax.core.form.published import FormAsPublished, FormBySoftmaxLayer
 from cbslice_jax.core.members import Members
+from cbslice_jax.core.patterns.form import FormFromBehaviour
 from cbslice_jax.core.rank import rank_by_evidence, rank_by_gain, rank_by_informativeness
-from cbslice_jax.core.rules.seeds import FailingRules
+from cbslice_jax.core.rules.failing import FailingRules
 from cbslice_jax.core.select import SelectByECTP, Selection
 
 RANKINGS = {"gain": rank_by_gain, "evidence": rank_by_evidence, "informativeness": rank_by_informativeness}
@@ -25,19 +26,21 @@ RANKINGS = {"gain": rank_by_gain, "evidence": rank_by_evidence, "informativeness
 
 @jax.tree_util.register_static
 class Recipe(NamedTuple):
-    """The four steps as hashable callables. Pass it as `config=`, with any of them replaced.
+    """The steps as hashable callables. Pass it as `config=`, with any of them replaced.
 
     Attributes:
       select: `(data) -> Selection`, the error-prone concepts.
       form: `(key, data, selection) -> Fit`, the slices.
       explain: `(data, members) -> Explanation`, their keywords and rules.
       rank: `(data, members, explanation) -> scores`, of which the highest ranks first.
+      confirm: `(data, members, explanation) -> Confirmation`, their tests. It runs before `rank`.
     """
 
     select: Callable[[Data], Selection]
     form: Callable[[PRNGKeyArray, Data, Selection], Fit]
     explain: Callable[[Data, Members], Explanation]
     rank: Callable[[Data, Members, Explanation], Float[Array, " slices"]]
+    confirm: Callable[[Data, Members, Explanation], Confirmation] = confirm_by_error_rate
 
 
 @jax.tree_util.register_static
@@ -56,10 +59,7 @@ class Config:
       concepts_per_class: the paper's t_e; `None` is 3, or 10 with two classes.
       num_keywords: the paper's t_k.
       warm_start: form and explain slices by how errors depart from correct rows. Otherwise start at
-        random on raw logits and explain by ECSA, as published; the next three must then keep their defaults.
-      seed_with_rules: start with a slice for each rule that fails more often than the other rows.
-      restarts: the number of patterns to start with, in quarters of `max_slices`.
-      em_steps: iterations of EM in each round.
+        random on raw logits and explain by ECSA, as published.
       model: "linear" replaces the mixture with a softmax layer, and drops L_GMM.
       auxiliary: what the auxiliary heads predict.
       aux_weight: the paper's λ.
@@ -71,17 +71,14 @@ class Config:
         fails more often than the other rows, and "informativeness" the paper's SI.
     """
 
-    max_slices: int = 32
+    max_slices: int = 64
     num_slices: int | None = None
     max_concepts: int | None = 128
-    max_errors: int | None = 4096
+    max_errors: int | None = 2048
     concept_filter: Literal["ectp+repair", "ectp", "none"] = "ectp+repair"
     concepts_per_class: int | None = None
     num_keywords: int = 5
     warm_start: bool = True
-    seed_with_rules: bool = True
-    restarts: int = 2
-    em_steps: int = 4
     model: Literal["mixture", "linear"] = "mixture"
     auxiliary: tuple[Auxiliary, ...] = ("true", "predicted")
     aux_weight: float = 10.0
@@ -99,16 +96,13 @@ class Config:
             elif isinstance(field.default, str):
                 allowed, valid = f"one of {get_args(field.type)}", value in get_args(field.type)
             else:
-                least = 0 if field.name in ("warm_start", "seed_with_rules", "aux_weight", "epochs") else 1
+                least = 0 if field.name in ("warm_start", "aux_weight", "epochs") else 1
                 allowed = f"at least {least}"
                 valid = type(None) in get_args(field.type) if value is None else value >= least
             if not valid:
                 raise ValueError(f"`{field.name}` must be {allowed}, not {value!r}.")
         if self.model == "linear" and (self.warm_start or not self.auxiliary):
             raise ValueError("`model='linear'` needs `warm_start=False` and at least one auxiliary head.")
-        for name in () if self.warm_start else ("seed_with_rules", "restarts", "em_steps"):
-            if getattr(self, name) != getattr(Config, name):
-                raise ValueError(f"`{name}` has no effect without `warm_start`: leave it out.")
 
     @classmethod
     def paper(cls, **changes: Any) -> Self:
@@ -155,13 +149,9 @@ class Config:
             return Recipe(select, published, ExplainByECSA(count=self.num_keywords), RANKINGS[self.rank_by])
         form = FormFromBehaviour(
             capacity=capacity,
-            fewest=self.num_slices,
+            is_exact=self.num_slices is not None,
             max_errors=self.max_errors,
-            rules=FailingRules(limit=self.num_slices or max(1, 3 * capacity // 4))
-            if self.seed_with_rules
-            else None,
-            patterns=self.restarts * max(8, self.max_slices // 4, self.num_slices or 0),
-            em_steps=self.em_steps,
+            rules=FailingRules(limit=self.num_slices or -(-capacity // 2)),
             training=training,
         )
         return Recipe(select, form, ExplainByRepair(count=self.num_keywords), RANKINGS[self.rank_by])

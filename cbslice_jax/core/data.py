@@ -25,12 +25,14 @@ from cbslice_jax.core.support.blocks import (
     sums_by,
     take,
 )
-from cbslice_jax.core.support.numerics import as_float, finite, first_largest
+from cbslice_jax.core.support.numerics import as_float, finite, first_largest, shares_of
 from cbslice_jax.core.support.shapes import check_classes, check_logits, check_shape
 from cbslice_jax.core.support.sharding import Devices
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+SAMPLED_ERRORS, SAMPLED_CORRECT = 4096, 12288
 
 
 class Status(enum.IntFlag):
@@ -64,6 +66,7 @@ class Rows(NamedTuple):
     labels: Int[Array, "*rows"]
     predictions: Int[Array, "*rows"]
     metadata: Int[Array, "*rows tests"] | None = None
+    subjects: Int[Array, "*rows"] | None = None
 
     @property
     def facts(self) -> Int[Array, "*rows facts"]:
@@ -77,6 +80,7 @@ class Rows(NamedTuple):
         labels: ArrayLike | None,
         predictions: ArrayLike | None,
         metadata: ArrayLike | None,
+        subjects: ArrayLike | None = None,
     ) -> Self:
         """Checks shapes, casts, and marks whatever is `None` as unknown."""
         check_logits(concept_logits)
@@ -84,6 +88,9 @@ class Rows(NamedTuple):
         check_shape("concepts", concepts, *logits.shape)
         check_classes("labels", labels, len(logits))
         check_classes("predictions", predictions, len(logits))
+        check_shape("subjects", subjects, len(logits))
+        if subjects is not None and not jnp.issubdtype(jnp.result_type(subjects), jnp.integer):
+            raise ValueError("`subjects` must be integers; `audit` takes names as well.")
         if metadata is not None:
             check_shape("metadata", metadata, len(logits), jnp.shape(metadata)[-1])
             metadata = jnp.nan_to_num(metadata, nan=-1).astype(jnp.int8)
@@ -94,8 +101,9 @@ class Rows(NamedTuple):
             values = jnp.ravel(values)
             return jnp.where(values == values.astype(jnp.int32), values.astype(jnp.int32), -1)
 
+        subjects = None if subjects is None else jnp.asarray(subjects).astype(int)
         known = jnp.full_like(logits, jnp.nan) if concepts is None else jnp.asarray(concepts, logits.dtype)
-        return cls(logits, known, as_classes(labels), as_classes(predictions), metadata)
+        return cls(logits, known, as_classes(labels), as_classes(predictions), metadata, subjects)
 
 
 class Sample(NamedTuple):
@@ -112,11 +120,39 @@ class Sample(NamedTuple):
     @property
     def shares(self) -> Float[Array, " rows"]:
         """Weights that make `shares @ values` the mean over the real rows."""
-        return self.is_real.astype(self.rows.logits.dtype) / jnp.maximum(self.size, 1)
+        return shares_of(self.is_real, self.rows.logits.dtype)
+
+    @property
+    def is_error(self) -> Bool[Array, " rows"]:
+        return self.is_real & (self.rows.labels != self.rows.predictions)
+
+    @property
+    def is_correct(self) -> Bool[Array, " rows"]:
+        return self.is_real & (self.rows.labels == self.rows.predictions)
 
 
-def _seen_facts(rows: Rows, head: BaseHead, is_annotated: Bool[Array, ""]) -> Int[Array, "rows facts"]:
-    return as_facts(jnp.where(is_annotated, rows.concepts, head.kinds.present(rows.logits)), rows.metadata)
+def _numbered(devices: Devices, subjects: Int[Array, " rows"]) -> Int[Array, " rows"]:
+    """Numbers below the count of all rows. A row with a negative subject is its own."""
+    rows = jnp.arange(len(subjects), dtype=jnp.int32)
+    subjects = jnp.where(subjects < 0, -1 - rows - devices.before(jnp.int32(len(rows))), subjects)
+    return jnp.searchsorted(jnp.sort(devices.gathered(subjects)), subjects).astype(jnp.int32)
+
+
+def _sample(devices: Devices, rows: Rows, context: PyTree, chosen: Chosen, limit: int | None) -> Sample:
+    most = len(chosen.order) * devices.size
+    (rows, context), size = devices.sample((rows, context), chosen, min(most, limit or most))
+    return Sample(rows._replace(logits=finite(rows.logits)), context, size)
+
+
+def _errors_then_correct(
+    devices: Devices, rows: Rows, context: PyTree, errors: Chosen, correct: Chosen
+) -> Sample:
+    first = _sample(devices, rows, context, errors, SAMPLED_ERRORS)
+    second = _sample(devices, rows, context, correct, SAMPLED_CORRECT)
+    places = jnp.arange(min(len(rows.labels) * devices.size, SAMPLED_ERRORS + SAMPLED_CORRECT))
+    places = jnp.where(places < first.size, places, places - first.size + len(first.is_real))
+    both = jax.tree.map(lambda one, other: jnp.concatenate([one, other]), first[:2], second[:2])
+    return Sample(*take(both, places), first.size + second.size)
 
 
 @jax.tree_util.register_dataclass
@@ -130,8 +166,10 @@ class Data:
       class_sizes: how many usable rows have each label.
       num_errors: how many are misclassified.
       is_annotated: whether any annotation is known.
-      seen_conditions: like `conditions`, but if not, with the concepts that the model sees in their place.
+      conditions: the rows that meet each condition that a rule can have.
+      sample: up to 4,096 errors, followed by up to 12,288 correct rows.
       status: `Status` flags for the values.
+      rows, is_usable: this device's own rows, and which of them are neither padding nor bad.
     """
 
     head: BaseHead
@@ -139,9 +177,11 @@ class Data:
     class_sizes: Int[Array, " classes"]
     num_errors: Int[Array, ""]
     is_annotated: Bool[Array, ""]
-    seen_conditions: Conditions
+    conditions: Conditions
+    sample: Sample
     status: Int[Array, ""]
-    _rows: Rows
+    rows: Rows
+    is_usable: Bool[Array, " rows"]
     _context: PyTree
     _correct: Chosen
     _errors: Chosen
@@ -178,32 +218,35 @@ class Data:
         sizes, errors = devices.total((sums_by(rows.labels, usable.astype(jnp.int32), classes), wrong.size))
         head = with_span(devices, head, rows.logits, usable)
         is_annotated = devices.total((~jnp.isnan(rows.concepts).all(1) & usable).sum(dtype=jnp.int32)) > 0
-        facts, width = _seen_facts(rows, head, is_annotated), rows.logits.shape[1]
-        conditions = Conditions.of(facts, rows.labels, width, classes, usable, wrong, devices)
-        local = rows, context, correct, wrong, devices
+        conditions = Conditions.of(
+            rows.facts, rows.labels, rows.logits.shape[1], classes, usable, wrong, devices
+        )
+        if rows.subjects is not None:
+            rows = rows._replace(subjects=_numbered(devices, rows.subjects))
+        local = rows, usable, context, correct, wrong, devices
         status |= Status.NO_ERRORS.value * (errors == 0)
-        return cls(head, classes, sizes, errors, is_annotated, conditions, status, *local)
-
-    def without_rows(self) -> Self:
-        # What a compiled stage hands on. The caller has the rows, and need not get a copy of them.
-        return self.with_rows(Rows(*(None,) * 4), None)  # type: ignore[arg-type]
-
-    def with_rows(self, rows: Rows, context: PyTree) -> Self:
-        return dataclasses.replace(self, _rows=rows._replace(predictions=self.predictions), _context=context)
+        sample = _errors_then_correct(devices, rows, context, wrong, correct)
+        return cls(head, classes, sizes, errors, is_annotated, conditions, sample, status, *local)
 
     @property
     def predictions(self) -> Int[Array, " rows"]:
         """Those of this device's rows."""
-        return self._rows.predictions
+        return self.rows.predictions
 
     @property
-    def conditions(self) -> Conditions:
-        """The rows that meet each condition that a rule can have."""
-        return self.seen_conditions.with_concepts_if(self.is_annotated)
+    def sample_weights(self) -> Float[Array, " rows"]:
+        """How many rows each one of `sample` stands for."""
+        sample, dtype = self.sample, self.sample.rows.logits.dtype
+        errors, correct = self.num_errors, self.class_sizes.sum() - self.num_errors
+        return errors * shares_of(sample.is_error, dtype) + correct * shares_of(sample.is_correct, dtype)
 
-    def seen_facts(self, rows: Rows) -> Int[Array, "rows facts"]:
-        """The facts that `seen_conditions` are about."""
-        return _seen_facts(rows, self.head, self.is_annotated)
+    def in_sample(self, values: Array, otherwise: int) -> Array:
+        """A value of each of this device's errors, placed as in `sample`."""
+        capacity = min(self.num_rows, SAMPLED_ERRORS)
+        sampled = self._devices.sample(values, self._errors, capacity)[0]
+        return jnp.where(
+            self.sample.is_error, jnp.pad(sampled, (0, len(self.sample.is_error) - capacity)), otherwise
+        )
 
     @property
     def num_rows(self) -> int:
@@ -212,16 +255,11 @@ class Data:
 
     def errors(self, limit: int | None = 4096) -> Sample:
         """All misclassified rows, or `limit` of them from all over the data."""
-        return self._sample(self._errors, limit)
+        return _sample(self._devices, self.rows, self._context, self._errors, limit)
 
     def correct(self, limit: int | None = 4096) -> Sample:
         """The same for the rows that the model gets right."""
-        return self._sample(self._correct, limit)
-
-    def _sample(self, chosen: Chosen, limit: int | None) -> Sample:
-        capacity = min(self.num_rows, limit or self.num_rows)
-        (rows, context), size = self._devices.sample((self._rows, self._context), chosen, capacity)
-        return Sample(rows._replace(logits=finite(rows.logits)), context, size)
+        return _sample(self._devices, self.rows, self._context, self._correct, limit)
 
     def over_errors(
         self,
@@ -245,7 +283,7 @@ class Data:
         def on_block(step: Int[Array, ""]) -> tuple[Int[Array, " block"], tuple[T, U]]:
             places = step * block + jnp.arange(block)
             index = take(errors, jnp.minimum(places, count - 1))
-            rows, context, more = take((self._rows, self._context, extra), index)
+            rows, context, more = take((self.rows, self._context, extra), index)
             results = function(rows._replace(logits=finite(rows.logits)), context, more, places < count)
             return jnp.where(places < count, index, length), results
 

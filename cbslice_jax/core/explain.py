@@ -9,9 +9,11 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from cbslice_jax.core.change import expected_change
 from cbslice_jax.core.data import Data, Rows
-from cbslice_jax.core.form.reference import class_means
 from cbslice_jax.core.members import Members
-from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
+from cbslice_jax.core.patterns.reference import class_means
+from cbslice_jax.core.rules.failing import LEAST_LIFT
+from cbslice_jax.core.rules.rules import Rules
+from cbslice_jax.core.rules.search import Conditions
 from cbslice_jax.core.support.blocks import take
 from cbslice_jax.core.support.numerics import full_precision, ratio
 from cbslice_jax.core.support.sharding import on_any_mesh
@@ -33,19 +35,40 @@ class Keywords(NamedTuple):
     actual: Float[Array, "slices keywords"]
 
 
+class Confirmation(NamedTuple):
+    """What the `confirm` step returns.
+
+    Attributes:
+      p_value: the chance of a slice this striking where there is nothing to find, given the search.
+      confirmed: whether that is at most 0.05.
+      error_rate, error_rate_interval: of the rows that it covers, and the 95% interval. A pattern's members
+        count only if they lie in the region that is drawn without them.
+      usual_rate: that of the rows that it is compared with: for a rule those outside all confirmed rules,
+        and for a pattern those on which the model is equally sure.
+    """
+
+    p_value: Float[Array, " slices"]
+    confirmed: Bool[Array, " slices"]
+    error_rate: Float[Array, " slices"]
+    error_rate_interval: Float[Array, "slices 2"]
+    usual_rate: Float[Array, " slices"]
+
+
 class Explanation(NamedTuple):
     """What step 3 returns.
 
     Attributes:
-      rules: empty where none covers half of the slice and fails more often than the average.
+      rules: empty for a pattern.
       rule_rows: how many rows meet each rule.
       evidence: how clearly they fail more often than the others, as a penalised log-likelihood ratio.
+      confirmation: filled in by the `confirm` step, for `rank` to read.
     """
 
     keywords: Keywords
     rules: Rules
     rule_rows: Float[Array, " slices"]
     evidence: Float[Array, " slices"]
+    confirmation: Confirmation | None = None
 
 
 def membership(posterior: Float[Array, "rows slices"]) -> Float[Array, "rows slices"]:
@@ -100,19 +123,31 @@ def _ecsa(members: Members, row: Rows, concepts: Int[Array, " chosen"]) -> Float
 
 
 def _describe(data: Data, members: Members) -> tuple[Rules, Array, Array]:
-    """The rule that a slice grew from, or else the one that best picks out its members."""
-    conditions, model = data.conditions, members.slicer.behaviour
-    seeds = jnp.zeros((len(members.size), MAX_CONDITIONS), jnp.int32)
-    if model is not None:
-        seeds = model.rule_numbers[model.component]
-    numbers = conditions.describe(members.bits, seeds)
-    failing = conditions.judge(numbers, conditions.errors)
-    describes = (failing.gain > 0) & numbers.any(1) & (members.size > 0)
-    return (
-        conditions.rules(numbers).only(describes),
-        failing.size * describes,
-        jnp.maximum(failing.evidence, 0) * describes,
+    """The rules that slices grew from; or where the fit has none, those that pick out their members."""
+    conditions, rules = data.conditions, members.slicer.rules
+    if members.slicer.behaviour is None:
+        numbers = conditions.describe(members.bits)
+        rules = conditions.rules(numbers).only(_describes(conditions, numbers, members))
+    failing = conditions.judge(conditions.numbers(rules), conditions.errors)
+    return rules, failing.size * ~rules.is_empty, jnp.maximum(failing.evidence, 0)
+
+
+def _describes(conditions: Conditions, numbers: Int[Array, "slices places"], members: Members) -> Array:
+    """Whether each rule fails on its slice's account, and is more that slice's than any other's."""
+    rows, bits, failing = (
+        conditions.meeting(numbers),
+        members.bits,
+        conditions.judge(numbers, conditions.errors),
     )
+    held = lax.map(lambda own: conditions.tally(own & bits), rows)
+    own, usual_rate = (
+        jnp.diag(held),
+        ratio(conditions.tally(conditions.errors), conditions.tally(conditions.rows)),
+    )
+    # A broad rule may owe its excess to other slices' errors, so it must also stand out without them.
+    stands_out = own > LEAST_LIFT * usual_rate * (own + failing.size - failing.hits)
+    is_main = (held.argmax(1) == jnp.arange(len(own))) & (3 * own >= failing.hits)
+    return stands_out & is_main & (failing.evidence > 0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -152,8 +187,10 @@ class ExplainByRepair:
     min_contrast: float = 0.3
 
     def __call__(self, data: Data, members: Members) -> Explanation:
-        head, kinds, correct = data.head, data.head.kinds, data.correct()
-        usual = class_means(kinds.probabilities(correct.rows.logits), correct, data.num_classes)
+        head, kinds, (rows, _, _) = data.head, data.head.kinds, data.sample
+        usual = class_means(
+            kinds.probabilities(rows.logits), rows.labels, data.sample.is_correct, data.num_classes
+        )
 
         def profile(row: Rows, context: PyTree, _: Array) -> tuple[Array, Array, Array]:
             chance, is_own = kinds.probabilities(row.logits), jnp.arange(data.num_classes) == row.labels
@@ -177,7 +214,7 @@ class ExplainByRepair:
         in_rule = (rules.concept[..., None] == jnp.arange(usual.shape[1])).any(1)
         scores = jnp.where(jnp.abs(contrast) >= self.min_contrast, jnp.abs(contrast), -1)
         scores = jnp.where(blame >= self.min_blame, 2 + blame, jnp.where(in_rule, 1.5, scores))
-        concept = _best(scores, self.count)
+        concept = _best(jnp.where(members.size[:, None] > 0, scores, -1), self.count)
         ecsa = members.mean(
             lambda row, _, own: _ecsa(members, row, take(concept, own)), 4 * self.count * usual.shape[1]
         )

@@ -9,13 +9,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
 from cbslice_jax.core.data import Data, Rows
-from cbslice_jax.core.form.behaviour import Behaviour
 from cbslice_jax.core.form.mixture import Mixture, moments
+from cbslice_jax.core.patterns.behaviour import Behaviour
+from cbslice_jax.core.patterns.regions import Regions
+from cbslice_jax.core.patterns.view import View
+from cbslice_jax.core.rules.rules import Rules
 from cbslice_jax.core.rules.search import pack_by
 from cbslice_jax.core.select import Selection
 from cbslice_jax.core.slicer import Slicer, Verdict
 from cbslice_jax.core.support.blocks import sums_by, take
-from cbslice_jax.core.support.numerics import ratio
+from cbslice_jax.core.support.numerics import ratio, shares_of, unit
 
 T = TypeVar("T")
 
@@ -29,6 +32,8 @@ class Members:
 
     Attributes:
       slicer: what assigned them.
+      view: the coordinates that their regions are drawn in.
+      in_sample: which rows of `data.sample` they are.
       size: how many each slice has.
       weight: the sum of their posteriors.
       labels, predictions: how many have each class.
@@ -38,6 +43,8 @@ class Members:
     """
 
     slicer: Slicer
+    view: View
+    in_sample: Bool[Array, "slices rows"]
     size: Int[Array, " slices"]
     weight: Float[Array, " slices"]
     labels: Int[Array, "slices classes"]
@@ -60,13 +67,13 @@ class Members:
     ) -> Self:
         """The members by the model, or else as `given`."""
         kinds, classes, width = data.head.kinds, data.num_classes, len(selection.concepts)
-        slices = (
-            num_given
-            if model is None
-            else len(model.component if isinstance(model, Behaviour) else model.means)
-        )
-        sample = data.errors(64)
-        centre = sample.shares @ selection.narrow(sample.rows, kinds).logits
+        sample, narrowed = data.sample, selection.narrow(data.sample.rows, kinds)
+        centre = shares_of(sample.is_error, narrowed.logits.dtype) @ narrowed.logits
+        if isinstance(model, Behaviour):
+            behaviour, view, slices = model, model.view, len(model.precedence)
+        else:
+            behaviour, slices = None, num_given if model is None else len(model.means)
+            view = View.of(narrowed, sample.is_correct, sample.is_error, classes, data.is_annotated)
 
         def moment_sums(rows: Rows, assignment: Int[Array, " block"]) -> Float[Array, "slices moments"]:
             return sums_by(assignment, moments(selection.narrow(rows, kinds).logits - centre), slices)
@@ -80,27 +87,23 @@ class Members:
                 lambda rows, _, own, real: (None, moment_sums(rows, jnp.where(real, own, -1))), given, width
             )[1]
             model = gaussians(sums)
-        behaviour = model if isinstance(model, Behaviour) else None
-        slicer = Slicer(selection, kinds, model, behaviour, jnp.zeros(slices))  # type: ignore[arg-type]
+        rules = behaviour.rules if behaviour else Rules.none(slices)
+        slicer = Slicer(selection, kinds, model, behaviour, jnp.zeros(slices), rules, None)  # type: ignore[arg-type]
 
         def assess(
             rows: Rows, _: PyTree, own: Array | None, is_real: Bool[Array, " block"]
         ) -> tuple[Any, Any]:
-            verdicts = (
-                jax.vmap(slicer.fitted_verdict)(rows)
-                if own is None
-                else jax.vmap(slicer.plain_verdict)(rows, own)
-            )
+            verdicts = jax.vmap(slicer.verdict)(rows, own)
             assignment, logits = jnp.where(is_real, verdicts.slice, -1), selection.narrow(rows, kinds).logits
-            is_certain = own is not None or slices == 1
-            posterior = jnp.ones_like(verdicts.log_odds) if is_certain else jax.nn.sigmoid(verdicts.log_odds)
-            units = logits * jax.lax.rsqrt(jnp.maximum((logits**2).sum(1, keepdims=True), 1e-24))
+            # Without a rival, the log-odds are the distance's stand-in.
+            is_certain = own is not None or verdicts.log_odds == -verdicts.distance
+            posterior = jnp.where(is_certain, 1, jax.nn.sigmoid(verdicts.log_odds))
             members = jax.nn.one_hot(assignment, slices, dtype=logits.dtype)
             sums = (
                 sums_by(rows.labels, members, classes).T.astype(jnp.int32),
                 sums_by(rows.predictions, members, classes).T.astype(jnp.int32),
                 sums_by(rows.predictions, members * posterior[:, None], classes).T,
-                (members.T * posterior) @ units,
+                (members.T * posterior) @ unit(logits),
                 moment_sums(rows, assignment),
             )
             return (Verdict(assignment + 1, *verdicts[1:]), posterior), sums
@@ -110,19 +113,21 @@ class Members:
         )
         assignment, size, weight = verdicts.slice - 1, labels.sum(1, dtype=jnp.int32), weighted.sum(1)
         farthest = data.conditions.devices.largest(jax.ops.segment_max(verdicts.distance, assignment, slices))
+        in_sample = data.in_sample(assignment, -1) == jnp.arange(slices)[:, None]
         slicer = slicer._replace(
+            regions=Regions.around(view.outlook, narrowed.logits, in_sample),
             mixture=gaussians(sums) if behaviour else slicer.mixture,
             # The fewer the members, the farther a new one may lie beyond them all.
             reach=1.5 * jnp.maximum(farthest, 2) * (1 + 4 / jnp.maximum(size, 1).astype(farthest.dtype)),
         )
         totals = size, weight, labels, predictions, weighted, ratio(units, weight[:, None])
         confidence = jnp.where(assignment >= 0, verdicts.log_odds, 0)
-        return cls(slicer, *totals, assignment, confidence, data, posterior)
+        return cls(slicer, view, in_sample, *totals, assignment, confidence, data, posterior)
 
     @property
     def bits(self) -> UInt32[Array, "slices words"]:
         """The members as sets for `data.conditions`."""
-        return pack_by(take(self.assignment, self._data.seen_conditions.order), len(self.size))
+        return pack_by(take(self.assignment, self._data.conditions.order), len(self.size))
 
     def mean(self, function: Callable[[Rows, PyTree, Int[Array, ""]], T], cost: int = 1024) -> T:
         """Each slice's mean of `function(row, context, slice)`; see `Data.over_errors` for `cost`."""

@@ -10,16 +10,14 @@ from jaxtyping import Array, Float, Int
 from cbslice_jax.core.data import Data
 from cbslice_jax.core.explain import Explanation
 from cbslice_jax.core.members import Members
-from cbslice_jax.core.support.numerics import as_float, full_precision, ratio
+from cbslice_jax.core.support.numerics import as_float, full_precision, length, ratio, shares_of, unit
 from cbslice_jax.core.support.sharding import on_any_mesh
 
 SIZE_SCALE = 10.0
-CHANCE_COHERENCE = 1.3
-"""Clustering pure noise in d dimensions gives a coherence of about this / √d."""
-
-
-def _length(vectors: Float[Array, "rows concepts"]) -> Float[Array, " rows"]:
-    return jnp.sqrt(jnp.maximum((vectors**2).sum(-1), 1e-24))
+PURITY = 0.25
+"""A fix is better aimed where more rows fail, so gain grows with this power of the error rate."""
+UNCONFIRMED = 0.5
+"""An error counts this much where its slice may be chance."""
 
 
 def _informativeness(
@@ -29,7 +27,7 @@ def _informativeness(
     shares = jnp.maximum(ratio(predictions, size[:, None]), 1e-30)
     consistency = 1 - entr(shares).sum(-1) / math.log(shares.shape[1])
     # The mean cosine between unit vectors and their centroid is the centroid's length.
-    return -jnp.expm1(-size / size_scale) * (consistency + (1 + _length(direction)) / 2) / 2
+    return -jnp.expm1(-size / size_scale) * (consistency + (1 + length(direction)[:, 0]) / 2) / 2
 
 
 @on_any_mesh
@@ -52,7 +50,7 @@ def informativeness(
     """
     logits = as_float(concept_logits)
     counts = membership.T @ jax.nn.one_hot(predictions, num_classes, dtype=logits.dtype)
-    direction = ratio(membership.T @ (logits / _length(logits)[:, None]), counts.sum(1, keepdims=True))
+    direction = ratio(membership.T @ unit(logits), counts.sum(1, keepdims=True))
     return _informativeness(counts, direction, size_scale)
 
 
@@ -70,16 +68,21 @@ def rank_by_evidence(data: Data, members: Members, explanation: Explanation) -> 
 
 
 def rank_by_gain(data: Data, members: Members, explanation: Explanation) -> Float[Array, " slices"]:
-    """The errors that one fix should remove.
+    """The errors that one fix should remove, with those of a slice that is not confirmed at a half.
 
-    For a rule, those beyond the usual rate. For a pattern, its errors times its coherence beyond chance.
+    For a rule, those beyond the usual rate, less those that other slices account for. For a
+    pattern, its members times how closely they agree in direction.
     """
-    model, usual_rate = members.slicer.behaviour, data.num_errors / jnp.maximum(data.class_sizes.sum(), 1)
-    has_rule, coherence = explanation.evidence > 0, _length(members.direction) ** 2
-    if model is not None:
-        has_rule, coherence = model.rule_numbers[model.component].any(1), model.coherence[model.component]
-    chance = jnp.minimum(CHANCE_COHERENCE / jnp.sqrt(members.slicer.selection.active.sum()), 0.9)
-    excess = jnp.where(
-        has_rule & (explanation.rule_rows > 0), members.size - usual_rate * explanation.rule_rows, 0
+    tested = explanation.confirmation
+    assert tested is not None
+    sample, slicer, dtype = data.sample, members.slicer, tested.error_rate.dtype
+    worth, in_sample = jnp.where(tested.confirmed, 1, UNCONFIRMED), members.in_sample.astype(dtype)
+    meets = explanation.rules.matches(sample.rows.facts, sample.rows.labels).T & sample.is_error
+    is_left = jnp.where(
+        members.in_sample, 1, 1 - jnp.where(tested.confirmed, 1, 1 - UNCONFIRMED**2) @ in_sample
     )
-    return jnp.maximum(excess, members.size * jnp.maximum((coherence - chance) / (1 - chance), 0.02))
+    excess = (tested.error_rate - tested.usual_rate) * explanation.rule_rows
+    by_rule = excess * (shares_of(meets, dtype) * is_left).sum(1)
+    units = unit(members.view(slicer.selection.narrow(sample.rows, slicer.kinds)))
+    by_pattern = members.size * length(shares_of(members.in_sample, units.dtype) @ units)[:, 0]
+    return worth * tested.error_rate**PURITY * jnp.where(explanation.rules.is_empty, by_pattern, by_rule)

@@ -64,7 +64,7 @@ class SelectByECTP:
     per_class: int | None = None
     capacity: int | None = 128
     fill: bool = True
-    max_errors: int | None = 4096
+    max_errors: int | None = 2048
 
     def __call__(self, data: Data) -> Selection:
         head, classes, sample = data.head, data.num_classes, data.errors(self.max_errors)

@@ -1,6 +1,6 @@
 """What `discover` returns."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,8 @@ from cbslice_jax.core.members import Members
 from cbslice_jax.core.rank import rank_by_informativeness
 from cbslice_jax.core.rules.rules import Rules
 from cbslice_jax.core.select import Selection
-from cbslice_jax.core.slicer import Slicer
-from cbslice_jax.core.support.blocks import take
+from cbslice_jax.core.slicer import Slicer, covered_rows
+from cbslice_jax.core.support.blocks import sums_by, take
 from cbslice_jax.core.support.shapes import check_shape
 
 SHOWN_SLICES = 10
@@ -45,15 +45,17 @@ class Slices(NamedTuple):
       confidence: the log-odds of that slice against the others; 0 without a slice.
       predictions: each row's predicted class.
       status: `Status` flags; 0 if all is well.
-      active: which slices have members.
-      size: how many.
+      active: which slices are in use.
+      size: how many members each has. A rule has none if other slices hold all its errors.
       informativeness: the paper's SI.
       evidence: how clearly its rule fails more often than the other rows, as a penalised
         log-likelihood ratio; 0 for a slice without one.
       label, prediction: the commonest among the members.
       keywords: the concepts that explain it.
       rules: a short description in annotations, metadata and label; empty where there is none.
-      slicer: assigns new rows; see `assign`.
+      slicer: finds the slices among new rows; see `covers` and `assign`.
+      covered: which slices' definitions each row meets, whether it is right or wrong.
+      p_value, confirmed, error_rate, error_rate_interval, usual_rate: see `steps.Confirmation`.
     """
 
     assignment: Int[Array, " rows"]
@@ -70,6 +72,12 @@ class Slices(NamedTuple):
     rules: Rules
     slicer: Slicer
     diagnostics: Diagnostics
+    covered: Bool[Array, "rows slices"]
+    p_value: Float[Array, " slices"]
+    confirmed: Bool[Array, " slices"]
+    error_rate: Float[Array, " slices"]
+    error_rate_interval: Float[Array, "slices 2"]
+    usual_rate: Float[Array, " slices"]
 
     @classmethod
     def ranked(
@@ -82,29 +90,51 @@ class Slices(NamedTuple):
     ) -> Self:
         """The steps' results in the order of their scores."""
         check_shape("recipe.rank", scores, len(members.size))
-        scores = jnp.where(members.size > 0, jnp.nan_to_num(scores.astype(jnp.float32)), -jnp.inf)
-        order = jax.lax.top_k(scores, len(scores))[1]
-        size, *figures = take(
-            (
-                members.size,
-                rank_by_informativeness(data, members, explanation),
-                explanation.evidence,
-                *(counts.argmax(1).astype(jnp.int32) for counts in (members.labels, members.predictions)),
-                explanation.keywords,
-                explanation.rules,
-            ),
-            order,
-        )
-        active = members.size[order] > 0
+        assert explanation.confirmation is not None
+        rules, rows = explanation.rules, data.sample.rows
+        is_used = (members.size > 0) | ~rules.is_empty
+        order = jax.lax.top_k(
+            jnp.where(is_used, jnp.nan_to_num(scores.astype(jnp.float32)), -jnp.inf), len(scores)
+        )[1]
+        meets = rules.matches(rows.facts, rows.labels) & data.sample.is_error[:, None] & ~rules.is_empty
+
+        def commonest(
+            counts: Int[Array, "slices classes"], classes: Int[Array, " rows"]
+        ) -> Int[Array, " slices"]:
+            # A rule whose errors are all in other slices goes by those errors.
+            by_rule = sums_by(classes, meets.astype(jnp.float32), data.num_classes).argmax(0)
+            return jnp.where(members.size > 0, counts.argmax(1), by_rule).astype(jnp.int32)
+
+        per_slice = {
+            "active": is_used,
+            "size": members.size,
+            "informativeness": rank_by_informativeness(data, members, explanation),
+            "evidence": explanation.evidence,
+            "label": commonest(members.labels, rows.labels),
+            "prediction": commonest(members.predictions, rows.predictions),
+            "keywords": explanation.keywords,
+            "rules": rules,
+            **explanation.confirmation._asdict(),
+        }
+        slicer = members.slicer._replace(rules=rules).reordered(order, take(is_used, order))
         _, losses, fitted, flags = fit or (None, None, 0, 0)
-        diagnostics = Diagnostics(
-            losses or Losses(jnp.zeros(0), jnp.zeros(0), {}), data.num_errors, jnp.int32(fitted)
-        )
+        losses = losses or Losses(jnp.zeros(0), jnp.zeros(0), {})
         # Slice −1 keeps that number, in the first place.
         rank = jnp.full(len(order) + 1, -1, jnp.int32).at[order + 1].set(jax.lax.iota(jnp.int32, len(order)))
-        per_row = take(rank, members.assignment + 1), members.confidence, data.predictions
-        slicer = members.slicer.reordered(order, active)
-        return cls._make((*per_row, data.status | flags, active, size, *figures, slicer, diagnostics))
+        return cls(
+            assignment=take(rank, members.assignment + 1),
+            confidence=members.confidence,
+            predictions=data.rows.predictions,
+            covered=covered_rows(slicer, data.rows) & data.is_usable[:, None],
+            status=data.status | flags,
+            slicer=slicer,
+            diagnostics=Diagnostics(losses, data.num_errors, jnp.int32(fitted)),
+            **take(per_slice, order),
+        )
+
+    def per_row(self) -> dict[str, Any]:
+        """The fields that have an entry for each row."""
+        return {name: getattr(self, name) for name in ("assignment", "confidence", "predictions", "covered")}
 
     def __repr__(self) -> str:
         if isinstance(self.size, jax.core.Tracer) or getattr(self.size, "ndim", None) != 1:
@@ -112,15 +142,16 @@ class Slices(NamedTuple):
         size, label, prediction, concepts = map(
             np.asarray, (self.size, self.label, self.prediction, self.keywords.concept)
         )
+        count = np.count_nonzero(self.active)
         lines = [
             f"  {rank}: {size[rank]} errors, mostly {label[rank]} → {prediction[rank]}, "
             f"keywords {row[row >= 0].tolist()}"
-            for rank, row in enumerate(concepts[: min(SHOWN_SLICES, np.count_nonzero(size))])
+            for rank, row in enumerate(concepts[: min(SHOWN_SLICES, count)])
         ]
         errors, status = int(self.diagnostics.num_errors), Status(int(self.status)).name
         return "\n".join(
             [
-                f"Slices({np.count_nonzero(size)} with {size.sum()} of {errors} errors, status {status})",
+                f"Slices({count} with {size.sum()} of {errors} errors, status {status})",
                 *lines,
             ]
         )

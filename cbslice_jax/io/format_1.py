@@ -16,7 +16,7 @@ from cbslice_jax.core.form.mixture import Mixture
 from cbslice_jax.core.kinds import Kinds
 from cbslice_jax.core.rules.rules import Rules
 from cbslice_jax.core.select import Selection
-from cbslice_jax.core.slicer import Verdict
+from cbslice_jax.core.slicer import Verdict, gaussian_scores
 from cbslice_jax.io import format_2
 
 RULE_PENALTY, BENEFIT_OF_DOUBT = 30.0, 2.0
@@ -26,6 +26,7 @@ class FirstSlicer(NamedTuple):
     """The slices of format 1: Gaussians over logits less their usual values, each perhaps tied to a rule."""
 
     arrays: dict[str, Any]
+    rules: Rules
 
     def _get(self, part: str, fields: str) -> list[Any]:
         return [self.arrays[f"slicer-{part}{field}"] for field in fields.split()]
@@ -45,6 +46,9 @@ class FirstSlicer(NamedTuple):
     @property
     def reach(self) -> Any:
         return self.arrays["slicer-reach"]
+
+    def covers(self, row: Rows) -> Any:
+        return self.rules.matches(row.facts, row.labels) & ~self.rules.is_empty
 
     def verdict(self, row: Rows) -> Verdict:
         rules, (log_odds, merit) = (
@@ -73,7 +77,9 @@ class FirstSlicer(NamedTuple):
             claims, log_odds, jnp.where(is_open, BENEFIT_OF_DOUBT * ~rules.is_empty, -RULE_PENALTY)
         )
         scores = mixture.log_weights + prior + logit_weight * mixture.log_densities(logits).sum(-1)
-        verdict = Verdict.of(mixture, logits, scores, scores.argmax(), self.selection.active.sum())
+        verdict = Verdict.of(
+            scores, gaussian_scores(mixture, logits, self.selection.active.sum())[1], len(scores)
+        )
         return verdict._replace(slice=jnp.where(is_open[verdict.slice], verdict.slice, -1))
 
 

@@ -1,4 +1,4 @@
-"""The arrays of format 2, by their keys in model/arrays.npz. Keys never change, though fields may."""
+"""The arrays of a saved report, by their keys in model/arrays.npz. Keys never change, though fields may."""
 
 import operator
 import typing
@@ -29,28 +29,38 @@ SLICER = {
     "slice-variances": "mixture.variances",
     "slice-reach": "reach",
 }
+RULES = {"label": "label", "facts": "concept", "values": "value"}
+PART = {"direction": "direction", "size_centre": "size_centre", "size_scale": "size_scale"}
+
+
+def _nested(key: str, field: str, table: dict[str, str]) -> dict[str, str]:
+    return {f"{key}-{name}": f"{field}.{path}" for name, path in table.items()}
+
+
+OUTLOOK = {"centre": "centre", "whitener": "whitener", **_nested("part", "part", PART)}
+DEFINITIONS = {
+    **_nested("rule", "rules", RULES),
+    **_nested("region-outlook", "regions.outlook", OUTLOOK),
+    "region-centre": "regions.centre",
+    "region-edge": "regions.edge",
+}
 BEHAVIOUR = {
-    "reference-logits": "reference.logits",
-    "reference-concepts": "reference.concepts",
-    "reference-slope": "reference.slope",
-    "reference-origin": "reference.origin",
-    "reference-whitener": "reference.whitener",
-    "reference-reluctance": "reference.reluctance",
-    "view-axes": "view.axes",
-    "view-blend_centre": "view.blend_centre",
-    "view-blend_scale": "view.blend_scale",
-    "view-metric": "metric",
+    **_nested("view-outlook", "view.outlook", OUTLOOK),
+    **_nested("view-signature", "view.signature", PART),
+    **_nested("view-residual", "view.residual", PART),
+    "view-class_logits": "view.reference.logits",
+    "view-class_concepts": "view.reference.concepts",
+    "view-slopes": "view.reference.slopes",
+    "view-origin": "view.reference.origin",
+    "view-whitener": "view.reference.whitener",
+    "view-residual_weight": "view.residual_weight",
+    "view-class_codes": "view.class_codes",
     "component-log_weights": "mixture.log_weights",
     "component-means": "mixture.means",
     "component-variances": "mixture.variances",
-    "component-by_label": "prior.by_label",
-    "component-by_prediction": "prior.by_prediction",
-    "component-rule_label": "prior.rules.label",
-    "component-rule_facts": "prior.rules.concept",
-    "component-rule_values": "prior.rules.value",
-    "component-rule_numbers": "rule_numbers",
-    "component-coherence": "coherence",
-    "slice-component": "component",
+    **_nested("component-rule", "rules", RULES),
+    "component-precedence": "precedence",
+    "component-grip": "grip",
     "needs-annotations": "needs_annotations",
 }
 
@@ -63,7 +73,7 @@ def to_arrays(value: Any, table: dict[str, str]) -> dict[str, np.ndarray]:
     return {key: np.asarray(get(value)) for key, get in fields.items() if get(value) is not None}
 
 
-def from_arrays(kind: Any, table: dict[str, str], arrays: dict[str, np.ndarray], **others: Any) -> Any:
+def from_arrays(kind: Any, table: dict[str, str], arrays: dict[str, np.ndarray], /, **others: Any) -> Any:
     """The nested tuple that `to_arrays` took apart, with `others` for the fields that have no key."""
     for field, part in typing.get_type_hints(kind).items():
         paths = {key: path.partition(".")[2] for key, path in table.items() if path.split(".")[0] == field}

@@ -12,9 +12,9 @@ from cbslice_jax.auditing.assigning import Assigner
 from cbslice_jax.auditing.classes import Classes
 from cbslice_jax.auditing.findings import FORMAT_VERSION, Findings
 from cbslice_jax.auditing.outcome import Known, Outcome
-from cbslice_jax.core.form.behaviour import Behaviour
 from cbslice_jax.core.heads import LinearHead, MLPHead
 from cbslice_jax.core.kinds import check_groups
+from cbslice_jax.core.patterns.behaviour import Behaviour
 from cbslice_jax.core.slicer import Slicer
 from cbslice_jax.io import format_1, format_2, keys
 from cbslice_jax.io.assignments import assignments_csv
@@ -39,12 +39,13 @@ def write_report(folder: Path, contents: Contents, pages: dict[str, str]) -> Non
     findings, exhibits, outcome, error_ids, model, known = contents
     errors = np.flatnonzero(outcome.is_error)
     arrays = keys.to_arrays(outcome, keys.OUTCOME)
-    if isinstance(model.slicer, format_1.FirstSlicer):
-        arrays |= model.slicer.arrays
-    else:
-        arrays |= keys.to_arrays(model.slicer, keys.SLICER) | keys.to_arrays(
-            model.slicer.behaviour, keys.BEHAVIOUR
+    slicer: Any = model.slicer
+    if isinstance(slicer, Slicer):
+        arrays |= keys.to_arrays(slicer, keys.SLICER | keys.DEFINITIONS) | keys.to_arrays(
+            slicer.behaviour, keys.BEHAVIOUR
         )
+    else:
+        arrays |= slicer.arrays
     if isinstance(model.head, LinearHead | MLPHead):
         arrays |= keys.to_arrays(model.head, keys.HEAD)
     if known is not None:
@@ -53,6 +54,8 @@ def write_report(folder: Path, contents: Contents, pages: dict[str, str]) -> Non
         arrays["row-named_subjects"] = known.named_subjects.astype(np.int32)
         if known.digests is not None:
             arrays["row-digests"] = known.digests
+        if known.regions is not None:
+            arrays["row-regions"] = np.packbits(known.regions, axis=1)
     metadata = {
         "exhibits": exhibits,
         "error_ids": error_ids,
@@ -113,7 +116,10 @@ def _read_contents(folder: Path, findings: Findings) -> Contents:
         ids = metadata["ids"] and np.array(metadata["ids"], np.dtypes.StringDType())
         subjects = arrays["row-subjects"]
         named = arrays.get("row-named_subjects", subjects)
-        known = Known(2 * holds + fails - 1, subjects, ids, named, arrays.get("row-digests"))
+        regions = arrays.get("row-regions")
+        if regions is not None:
+            regions = np.unpackbits(regions, axis=1, count=len(findings["slices"])).view(bool)
+        known = Known(2 * holds + fails - 1, subjects, ids, named, arrays.get("row-digests"), regions)
     classes = Classes(findings["class_names"], metadata["classes_are_indexed"])
     model = Assigner(slicer, head, names, classes, tuple(metadata["bounds"]), tests)
     outcome = keys.from_arrays(Outcome, keys.OUTCOME, arrays)
@@ -121,14 +127,15 @@ def _read_contents(folder: Path, findings: Findings) -> Contents:
 
 
 def _read_slicer(arrays: dict[str, np.ndarray], findings: Findings) -> Any:
+    """The slicer, of whichever release fitted it. An older one is saved again with its own arrays."""
+    own = {key: array for key, array in arrays.items() if not key.startswith(("outcome-", "row-", "head-"))}
     if "slicer-reach" in arrays:
-        return format_1.FirstSlicer(
-            {key: array for key, array in arrays.items() if key.startswith("slicer-")}
-        )
-    behaviour = keys.from_arrays(Behaviour, keys.BEHAVIOUR, arrays) if "slice-component" in arrays else None
-    slicer = keys.from_arrays(Slicer, keys.SLICER, arrays, behaviour=behaviour)
-    kinds = {
-        "groups": check_groups(findings["concept_groups"]),
-        "are_scores": findings["head_inputs"] == "scores",
-    }
-    return slicer._replace(kinds=dataclasses.replace(slicer.kinds, **kinds))
+        return format_1.FirstSlicer(own, format_2.rules_of(findings, len(arrays["slicer-reach"])))
+    if "region-edge" in arrays:
+        behaviour = keys.from_arrays(Behaviour, keys.BEHAVIOUR, arrays) if "view-origin" in arrays else None
+        slicer = keys.from_arrays(Slicer, keys.SLICER | keys.DEFINITIONS, arrays, behaviour=behaviour)
+    else:
+        rules = format_2.rules_of(findings, len(arrays["slice-reach"]))
+        slicer = keys.from_arrays(format_2.SecondSlicer, keys.SLICER, arrays, rules=rules, arrays=own)
+    groups, are_scores = check_groups(findings["concept_groups"]), findings["head_inputs"] == "scores"
+    return slicer._replace(kinds=dataclasses.replace(slicer.kinds, groups=groups, are_scores=are_scores))

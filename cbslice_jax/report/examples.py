@@ -4,13 +4,13 @@ import base64
 import io
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from cbslice_jax.auditing.dataset import Dataset
-from cbslice_jax.auditing.findings import Findings
+from cbslice_jax.auditing.findings import Findings, shown_errors
 from cbslice_jax.auditing.forward import spread
-from cbslice_jax.auditing.judging import Judgement
 from cbslice_jax.auditing.sources import Sources, Span, extent, joint_extent, read_image, read_pixels
+from cbslice_jax.core.slices import Slices
 from cbslice_jax.io.text import shorten
 
 PER_SLICE, IN_ALL = 8, 320
@@ -18,14 +18,11 @@ TEXT_LENGTH, ID_LENGTH = 400, 80
 SPAN_IMAGES = 32
 
 
-def typical_examples(
-    data: Dataset, sources: Sources, judgements: list[Judgement], confidence: Float[np.ndarray, " n"]
-) -> list[list[Findings]]:
-    """Each slice's surest members that meet its rule, with its confusions in their proportions."""
-    each = int(np.clip(IN_ALL // max(len(judgements), 1), 1, PER_SLICE))
-    chosen = [
-        _typical(data, found, confidence)[: each * (place < IN_ALL)] for place, found in enumerate(judgements)
-    ]
+def typical_examples(data: Dataset, sources: Sources, slices: Slices) -> list[list[Findings]]:
+    """Each slice's surest members that it covers, with its confusions in their proportions."""
+    count = int(slices.active.sum())
+    each = int(np.clip(IN_ALL // max(count, 1), 1, PER_SLICE))
+    chosen = [_typical(data, slices, rank)[: each if rank < IN_ALL else 0] for rank in range(count)]
     span = _shared_span(sources, [row for rows in chosen for row in rows.tolist()])
     return [[_example(data, sources, row, span) for row in rows.tolist()] for rows in chosen]
 
@@ -43,8 +40,9 @@ def _shared_span(sources: Sources, shown: list[int]) -> Span | None:
     return joint_extent(extents + deep_extents(others))
 
 
-def _typical(data: Dataset, found: Judgement, confidence: Float[np.ndarray, " n"]) -> Int[np.ndarray, " m"]:
-    rows = found.members if found.counts is None else found.members[found.counts.matches[found.members]]
+def _typical(data: Dataset, slices: Slices, rank: int) -> Int[np.ndarray, " m"]:
+    rows, confidence = shown_errors(data, slices, rank), slices.confidence
+    rows = rows[slices.covered[rows, rank]] if slices.covered[rows, rank].any() else rows
     pairs = data.labels[rows] * np.int64(len(data.classes.names)) + data.predictions[rows]
     order = np.lexsort((-confidence[rows], pairs))
     _, first, sizes = np.unique(pairs[order], return_index=True, return_counts=True)

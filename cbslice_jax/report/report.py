@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from cbslice_jax.auditing.acting import rows_of
-from cbslice_jax.auditing.assigning import Assignment, assign_rows
+from cbslice_jax.auditing.assigning import Assignment, assign_rows, check_new_rows, cover_rows
 from cbslice_jax.auditing.findings import Findings
-from cbslice_jax.auditing.outcome import require
+from cbslice_jax.auditing.outcome import own_regions, require
 from cbslice_jax.auditing.rules import Rule, Vocabulary
 from cbslice_jax.core.slicer import Slicer
 from cbslice_jax.io.saved import Contents, read_report, write_report
@@ -109,55 +109,113 @@ class Report:
           `assignment` and `confidence`. The slice is −1 for a row that resembles none, or is known
           to be classified correctly.
         """
-        known = concepts, labels, predictions, concept_names, class_names, metadata
-        return assign_rows(self._contents.model, concept_logits, *known, (texts, images, Path(image_folder)))
+        model, known = (
+            self._contents.model,
+            (concepts, labels, predictions, concept_names, class_names, metadata),
+        )
+        if labels is not None and predictions is None and model.head is None:
+            raise ValueError(
+                "This report does not hold the model's head, so it cannot tell which rows are errors. "
+                "Give predictions as well as labels."
+            )
+        return assign_rows(
+            model, check_new_rows(model, concept_logits, *known, (texts, images, Path(image_folder)))
+        )
+
+    def covers(
+        self,
+        concept_logits: Any,
+        concepts: Any = None,
+        labels: Any = None,
+        *,
+        metadata: Any = None,
+        concept_names: Any = None,
+        class_names: Any = None,
+        images: Any = None,
+        texts: Any = None,
+        image_folder: str | os.PathLike[str] = ".",
+    ) -> Bool[np.ndarray, "rows slices"]:
+        """Which of these rows each slice covers, right or wrong. The arguments are as for `assign`.
+
+        A pattern's region needs only the logits, so it can flag rows in production. A rule covers nothing
+        where its facts are unknown.
+        """
+        model, known = self._contents.model, (concepts, labels, None, concept_names, class_names, metadata)
+        rows = check_new_rows(model, concept_logits, *known, (texts, images, Path(image_folder)))
+        return cover_rows(model, rows)[:, : len(self._contents.findings["slices"])]
 
     def mask(
-        self, rule: int | str, concepts: Any = None, labels: Any = None, *, metadata: Any = None
+        self,
+        rule: int | str,
+        concepts: Any = None,
+        labels: Any = None,
+        *,
+        metadata: Any = None,
+        concept_logits: Any = None,
     ) -> Bool[np.ndarray, " rows"]:
-        """Which rows meet a rule, right or wrong: the audit's own rows, or those given.
+        """Which rows a slice or a rule covers, right or wrong: the audit's own rows, or those given.
 
         Args:
           rule: a slice's rank, or a rule as the report spells it, such as "label is 3 and not red".
             A name may be in double quotes, and text with two readings is refused.
-            A slice without a rule has its members, among the audit's own rows only.
           concepts, labels, metadata: of other rows, as for `audit`.
+          concept_logits: the audited model's for those rows, which a pattern needs.
         """
         vocabulary, slices = Vocabulary.of(self._contents.findings), self._contents.findings["slices"]
         if not isinstance(rule, str) and not 0 <= rule < len(slices):
             raise ValueError(f"There is no slice {rule}: the report has {len(slices)}.")
+        known = concepts, labels, metadata
         if found := vocabulary.parse(rule) if isinstance(rule, str) else vocabulary.read(slices[rule]):
-            return self._rows_of([found], concepts, labels, metadata)[0]
-        if concepts is None and labels is None and metadata is None:
-            return self.assignment == rule
-        raise ValueError(f"Slice {rule} has no rule, so only logits can tell its rows: use assign.")
+            return self._rows_of([found], *known, concept_logits)[0]
+        if concept_logits is None and any(each is not None for each in known):
+            raise ValueError(
+                f"Slice {rule} is a pattern, so only logits can tell its rows: give concept_logits."
+            )
+        return self._regions(concept_logits)[:, int(rule)]
 
     def training_weights(
-        self, concepts: Any = None, labels: Any = None, *, metadata: Any = None, weight: float = SLICE_WEIGHT
+        self,
+        concepts: Any = None,
+        labels: Any = None,
+        *,
+        metadata: Any = None,
+        concept_logits: Any = None,
+        weight: float = SLICE_WEIGHT,
     ) -> Float[np.ndarray, " rows"]:
-        """`weight` for the rows that meet a confirmed slice's rule, and 1 for the others, for any trainer.
-
-        A pattern has no rule to find its rows by, and gets no weight: `assign` finds them from their logits.
+        """`weight` for the rows that a confirmed slice covers, and 1 for the others, for any trainer.
 
         Args:
           concepts, labels, metadata: of the training rows, as for `audit`; by default the audit's own.
+          concept_logits: the audited model's for those rows. Without them, only rules find any.
           weight: how many ordinary rows one in a failing slice counts for.
         """
         if not 0 < weight < np.inf:
             raise ValueError(f"weight must be a positive number, not {weight}.")
         findings = self._contents.findings
         vocabulary = Vocabulary.of(findings)
-        rules = [vocabulary.read(found) for found in findings["slices"] if found["confirmed"]]
-        is_failing = self._rows_of(list(filter(None, rules)), concepts, labels, metadata).any(0)
+        rules = {found["rank"]: vocabulary.read(found) for found in findings["slices"] if found["confirmed"]}
+        known, patterns = (concepts, labels, metadata), [rank for rank, rule in rules.items() if rule is None]
+        is_failing = self._rows_of(list(filter(None, rules.values())), *known, concept_logits).any(0)
+        has_regions = self._contents.known is not None and self._contents.known.regions is not None
+        if patterns and has_regions and (concept_logits is not None or all(each is None for each in known)):
+            is_failing |= self._regions(concept_logits)[:, patterns].any(1)
         return np.where(is_failing, weight, 1).astype(np.float32)
 
     def _rows_of(
-        self, rules: list[Rule], concepts: Any, labels: Any, metadata: Any
+        self, rules: list[Rule], concepts: Any, labels: Any, metadata: Any, concept_logits: Any
     ) -> Bool[np.ndarray, "rules rows"]:
-        if concepts is None and labels is None and metadata is None:
+        if all(each is None for each in (concepts, labels, metadata, concept_logits)):
             facts, own = require(self._contents.known).facts, self._contents.outcome.labels
             return np.array([rule.matches(facts, own) for rule in rules], bool).reshape(-1, len(own))
-        return rows_of(rules, self._contents.model, concepts, labels, metadata)
+        return rows_of(rules, self._contents.model, concept_logits, concepts, labels, metadata)
+
+    def _regions(self, concept_logits: Any) -> Bool[np.ndarray, "rows slices"]:
+        """The patterns' rows among these, or else among the audit's own."""
+        if concept_logits is None:
+            return own_regions(
+                self._contents.outcome, self._contents.known, len(self._contents.findings["slices"])
+            )
+        return self.covers(concept_logits)
 
     def __repr__(self) -> str:
         return render_text(self._contents.findings)

@@ -115,8 +115,10 @@ def cost(errors: int, findings: Findings) -> str:
 def members(found: Findings, findings: Findings) -> str:
     """What the slice's errors are."""
     main, size = found["confusions"][0], found["size"]
-    text = f"{count(size, 'error')}, or {cost(size, findings)} points of accuracy."
     pair = f"label {main['label']} predicted as {main['prediction']}"
+    if size == 0:
+        return f"Other slices account for all its errors. The commonest is {pair}."
+    text = f"{count(size, 'error')}, or {cost(size, findings)} points of accuracy."
     text += f" All are {pair}." if main["size"] == size else f" The commonest is {pair} ({main['size']:,})."
     for each in found["misreadings"][:1]:
         text += f" In {percent(each['share'])}, {each['concept']} is read as {each['read_as']}."
@@ -131,12 +133,26 @@ def chance(p_value: float) -> str:
     return "under 0.1%" if p_value < 0.001 else percent(p_value)
 
 
+def baseline(found: Findings, findings: Findings) -> tuple[float, str]:
+    """The error rate that a slice is compared with, and whose that is."""
+    if found["usual_rate"] is None:
+        return findings["error_rate"], "all rows"
+    return found["usual_rate"], "rows outside confirmed rules" if found[
+        "rule"
+    ] else "rows on which the model is as sure"
+
+
+def _against(found: Findings, findings: Findings) -> str:
+    usual, rows = baseline(found, findings)
+    return f"against {percent(usual)} of {rows}"
+
+
 def rate(found: Findings, findings: Findings) -> str:
     """How often a rule's rows fail, and where those errors are."""
     errors, own = found["rule_errors"], round(found["coverage"] * found["size"])
     text = (
         f"{errors:,} of the {count(found['rule_rows'], 'row')} that meet the rule fail "
-        f"({percent(found['error_rate'])}, against {percent(findings['error_rate'])} overall)."
+        f"({percent(found['error_rate'])}, {_against(found, findings)})."
     )
     others = sorted(
         (h for h in found["rule_errors_by_slice"] or () if h["rank"] != found["rank"]),
@@ -158,7 +174,15 @@ def rate(found: Findings, findings: Findings) -> str:
 def evidence(found: Findings, findings: Findings) -> str:
     """Whether the slice is more than chance, and why."""
     p = "p < 0.001" if found["p_value"] < 0.001 else f"p = {found['p_value']:.2g}"
-    if found["rule"] is None:
+    if found["rule"] is None and found["error_rate"] is not None:
+        text = (
+            f"The model's outputs look like this on {count(found['covered_rows'], 'row')}. About "
+            f"{percent(found['error_rate'])} of such rows fail, {_against(found, findings)}."
+        )
+        if found["confirmed"]:
+            return f"{text} Confirmed ({p})."
+        return f"{text} Not confirmed ({p}): a search could find such a region by chance."
+    if found["rule"] is None:  # A pattern of an earlier format, which has no region.
         if found["confirmed"]:
             return (
                 f"Confirmed ({p}): no rule describes these rows, "

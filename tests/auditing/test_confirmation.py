@@ -1,20 +1,18 @@
 import itertools
 import math
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from cbslice_jax.auditing.confirmation import (
-    Sizes,
-    confirm,
-    log_correction,
-    log_hypergeometric_tail,
-    wilson_interval,
-)
+from cbslice_jax.auditing.confirmation import log_hypergeometric_tail
 from cbslice_jax.auditing.rules import Rule
+from cbslice_jax.core.evidence.confirm import wilson
+from cbslice_jax.core.evidence.rule_test import PATTERNS_SHARE, Sizes, log_factor, log_fisher
 from cbslice_jax.core.rules.rules import as_facts
 from tests.fixtures.toys import ERRORS, audited, toys
 
@@ -26,26 +24,33 @@ def test_the_test_and_interval_match_scipy(cells):
     tail = log_hypergeometric_tail(errors, errors + right, errors + other_errors, sum(cells))
     fisher = stats.fisher_exact(np.reshape(cells, (2, 2)), alternative="greater")
     assert math.exp(tail) == pytest.approx(fisher.pvalue, rel=1e-6)
+    counts = np.float32([errors, errors + right, errors + other_errors, sum(cells)])
+    is_excess = errors * sum(cells) > (errors + right) * (errors + other_errors)
+    assert jax.jit(log_fisher)(*counts) == pytest.approx(tail if is_excess else 0, rel=1e-4, abs=1e-3)
     interval = stats.binomtest(errors, errors + right).proportion_ci(method="wilson")
-    assert wilson_interval(errors, errors + right) == pytest.approx(interval, abs=1e-6)
+    assert jax.jit(wilson)(counts[:1] / counts[1], counts[1:2])[0].tolist() == pytest.approx(
+        interval, abs=1e-5
+    )
 
 
-def test_the_corrections_of_all_possible_rules_share_one_budget():
+def test_the_test_keeps_its_precision_at_ten_million_rows():
+    exact = stats.hypergeom.logsf(101_999, 10**7, 10**6, 10**6)
+    assert log_fisher(*jnp.float32([102_000, 1e6, 1e6, 1e7])) == pytest.approx(exact, abs=0.02)
+
+
+def test_all_possible_rules_and_the_patterns_share_one_budget():
     shares = []
     for label, *values in itertools.product([None, 0, 1, 2], *[[None, False, True]] * 5):
-        terms = tuple((concept, value) for concept, value in enumerate(values) if value is not None)
-        shares.append(math.exp(-log_correction(Rule(label, terms), Sizes(3, 2, 3))))
-    assert 0.5 < sum(shares) <= 1
+        terms, tests = (sum(value is not None for value in some) for some in (values, values[3:]))
+        if 0 < terms + (label is not None) <= 4:
+            shares.append(math.exp(-log_factor(terms, tests, label is not None, Sizes(3, 2, 3))))
+    assert 0.3 < sum(shares) <= 1 - PATTERNS_SHARE
+    assert sum(1 / (2 * (t + 1) * (t + 2)) for t in [1, 2, 3, 4, 0, 1, 2, 3]) <= 1 - PATTERNS_SHARE
 
 
 def test_twenty_rows_that_always_fail_are_confirmed_among_many_concepts_and_classes():
-    concepts, labels = np.zeros((5000, 312), np.float32), np.zeros(5000, int)
-    concepts[:20, :3] = 1
-    is_error = np.arange(5000) < 750
-    rule = Rule(0, ((0, True), (1, True), (2, True)))
-    found = confirm(rule, as_facts(concepts), labels, is_error, np.arange(5000), Sizes(312, 0, 200))
-    assert (found.rows, found.errors) == (20, 20)
-    assert found.p_value < 0.05
+    log_p = log_fisher(*jnp.float32([20, 20, 750, 5000])) + log_factor(3, 0, True, Sizes(312, 0, 200))
+    assert log_p < math.log(0.05)
 
 
 def test_given_slices_are_judged_and_one_rule_is_one_finding():
@@ -54,7 +59,7 @@ def test_given_slices_are_judged_and_one_rule_is_one_finding():
     found = {each["given"]: each for each in audited(assignment=given).to_dict()["slices"]}
     assert [found[number]["size"] for number in (7, 3, 5)] == [20, 20, 10]
     assert (found[3]["rule_rows"], found[3]["confirmed"], found[3]["kind"]) == (30, True, "rule")
-    assert (found[5]["rule"], found[5]["error_rate"], found[5]["kind"]) == (None, None, "pattern")
+    assert (found[5]["rule"], found[5]["kind"]) == (None, "pattern")
     assert found[7]["cause"] == "head"
 
 

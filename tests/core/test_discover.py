@@ -40,10 +40,9 @@ def test_planted_groups_are_the_top_slices(seed):
     *data, groups = planted(seed)
     slices = discover(*data)
     assert slices.status == cb.Status.OK
-    # Noise misreads the same concept as the rare group, so a few such errors can join it.
-    assert f1(slices, data[2], groups).min() > 0.85
+    assert f1(slices, data[2], groups).min() > 0.9
     ranks = [np.bincount(slices.assignment[groups == group] + 1).argmax() - 1 for group in (0, 1)]
-    assert max(ranks) <= 2
+    assert max(ranks) <= 1
     assert {2, 3} <= set(slices.rules.concept[ranks[0]])
 
 
@@ -52,9 +51,9 @@ def test_the_summary_agrees_with_the_assignment():
     predictions = (expit(LOGITS) @ WEIGHT + [2, 0, 0]).argmax(1)
     np.testing.assert_array_equal(slices.predictions, predictions)
     assert (slices.assignment[predictions == LABELS] == -1).all()
-    np.testing.assert_array_equal(slices.size, np.bincount(slices.assignment + 1, minlength=33)[1:])
-    np.testing.assert_array_equal(slices.active, np.arange(32) < slices.active.sum())
-    for rank in range(slices.active.sum()):
+    np.testing.assert_array_equal(slices.size, np.bincount(slices.assignment + 1, minlength=65)[1:])
+    np.testing.assert_array_equal(slices.active, np.arange(64) < slices.active.sum())
+    for rank in np.flatnonzero(slices.size):
         assert slices.label[rank] == np.bincount(LABELS[slices.assignment == rank]).argmax()
         assert slices.prediction[rank] == np.bincount(predictions[slices.assignment == rank]).argmax()
     assignment, confidence = cb.assign(slices.slicer, LOGITS, predictions, CONCEPTS, LABELS)
@@ -179,7 +178,7 @@ def test_an_optimiser_sees_the_parameters_by_name():
     shapes = []
     spy = optax.stateless(lambda updates, _: shapes.append(updates.means.shape) or updates)
     jax.eval_shape(lambda: cb.discover(KEY, HEAD, LOGITS, CONCEPTS, LABELS, optimizer=spy))
-    assert shapes[0][1] == 6 + 2
+    assert shapes[0][1] == 3 * 6 + 4 + 3
 
 
 def test_the_published_procedure():
@@ -263,7 +262,4 @@ def test_the_errors_that_rules_leave_do_not_outrank_them():
     logits = (6 * concepts - 3 + rng.normal(size=concepts.shape)).astype(np.float32)
     head = cb.LinearHead(np.eye(7, 6, -1, np.float32), inputs="logits")
     slices = cb.discover(KEY, head, logits, concepts, labels, predictions=predictions)
-    print(
-        slices, slices.evidence, slices.slicer.behaviour.rule_numbers[slices.slicer.behaviour.component][:6]
-    )
     assert (slices.evidence[:2] > 0).all()

@@ -45,7 +45,9 @@ def test_the_search_keeps_to_its_memory_on_an_accelerator(monkeypatch):
     @full_precision
     def search(bits):
         conditions = Conditions(bits, bits[1], jnp.arange(32 * bits.shape[1]), 112, 112, Devices())
-        return conditions.search(bits[1:2], jnp.arange(32), lambda rule: rule.evidence)
+        return conditions.search(
+            bits[1:2], jnp.arange(32), lambda rule: rule.evidence, bits[0], jnp.zeros(4, int)
+        )
 
     text = jax.jit(search).lower(jax.ShapeDtypeStruct((425, 10**5), jnp.uint32)).as_text()
     shapes = re.findall(r"tensor<([\dx]+)xui32>", text)

@@ -15,6 +15,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import cbslice_jax as cb
+from cbslice_jax.core.data import SAMPLED_CORRECT
 from tests.fixtures.planted import HEAD, WEIGHT, planted
 
 KEY = jax.random.key(0)
@@ -37,7 +38,7 @@ def exchanged(compiled):
 
 
 def test_eight_devices_agree_with_one_and_exchange_no_rows():
-    data, config = planted(rows=40_003)[:3], cb.Config(max_errors=256)
+    data, config = planted(rows=60_003)[:3], cb.Config(max_errors=256)
     rows, mask = cb.shard_rows(mesh_of(2, 4), data)
     compiled = jax.jit(cb.discover).lower(KEY, HEAD, *rows, mask=mask, config=config).compile()
 
@@ -46,12 +47,12 @@ def test_eight_devices_agree_with_one_and_exchange_no_rows():
         cb.discover(KEY, HEAD, *data, config=config),
     )
 
-    assert (np.asarray(sharded.assignment)[:40_003] == single.assignment).mean() > 0.9995
+    assert (np.asarray(sharded.assignment)[:60_003] == single.assignment).mean() > 0.9995
     np.testing.assert_array_equal(sharded.rules.concept[:2], single.rules.concept[:2])
     np.testing.assert_allclose(sharded.informativeness, single.informativeness, atol=1e-2)
     assert sharded.assignment.sharding.is_equivalent_to(mask.sharding, 1)
     # The largest is the sample of correct rows, whatever the number of rows.
-    assert max(exchanged(compiled)) == config.recipe().form.max_correct * 6 < data[0].size / 4
+    assert max(exchanged(compiled)) == SAMPLED_CORRECT * 6 < data[0].size / 4
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])

@@ -66,8 +66,6 @@ def test_own_steps_know_nothing_of_masks_or_devices():
 def test_an_optimiser_is_not_silently_dropped():
     with pytest.raises(ValueError, match="optimizer"):
         cb.discover(KEY, HEAD, *ROWS, config=OWN, optimizer=optax.sgd(0.1))
-    with pytest.raises(ValueError, match="em_steps"):
-        cb.Config.paper(em_steps=3)
 
 
 def test_a_few_rows_fewer_need_no_new_program():

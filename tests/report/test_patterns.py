@@ -17,7 +17,7 @@ NOISES = {
 def test_noise_is_rarely_confirmed_and_mostly_scattered(noise):
     found = [audit(signs(seed, NOISES[noise])).to_dict() for seed in range(20)]
     assert sum(any(each["confirmed"] for each in run["slices"]) for run in found) <= 1
-    assert sum(run["unassigned_errors"] for run in found) > 0.7 * sum(run["errors"] for run in found)
+    assert sum(run["unassigned_errors"] for run in found) > 0.8 * sum(run["errors"] for run in found)
 
 
 @pytest.mark.parametrize("annotated", [True, False])

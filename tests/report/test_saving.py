@@ -52,18 +52,23 @@ def test_format_1_still_loads_and_assigns():
 
 
 @pytest.mark.parametrize("known", ["all", "logits", "concepts", "labels"])
-def test_format_1_assigns_as_its_release_did_even_when_saved_again(known, tmp_path):
-    cb.load(FORMAT_1.with_name("format_1_planted")).save(tmp_path / "again")
+@pytest.mark.parametrize("version", [1, 2])
+def test_older_formats_assign_as_their_release_did_even_when_saved_again(version, known, tmp_path):
+    cb.load(FORMAT_1.with_name(f"format_{version}_planted")).save(tmp_path / "again")
     logits, concepts, labels, _ = planted(1, 300)
     given = concepts if known in ("all", "concepts") else None, labels if known in ("all", "labels") else None
     assignment, confidence = cb.load(tmp_path / "again").assign(logits, *given)
-    with np.load(FORMAT_1.with_name("format_1_assigned.npz")) as released:
+    with np.load(FORMAT_1.with_name(f"format_{version}_assigned.npz")) as released:
         np.testing.assert_array_equal(assignment, released[known])
         np.testing.assert_allclose(confidence, released[f"{known}_confidence"], atol=1e-3)
 
 
-def test_format_2_still_loads_and_assigns():
-    report = cb.load(FORMAT_1.with_name("format_2"))
+@pytest.mark.parametrize("version", [2, 3])
+def test_later_formats_still_load_cover_and_assign(version):
+    report = cb.load(FORMAT_1.with_name(f"format_{version}"))
+    covered = report.covers(NEW["concept_logits"], NEW["concepts"], NEW["labels"])
+    assert sorted(covered.sum(0)) == [20, 30]
+    assert "red ball" in report.to_html() and not cb.compare(report, plain_report()).got_worse
     assert report.mask("red and round and large").sum() == 20
     new = report.assign(NEW["concept_logits"], NEW["concepts"], NEW["labels"])
     assert_groups_return_to_their_slices(report, new.assignment)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from cbslice_jax.core.data import Data, Rows
-from cbslice_jax.core.form.behaviour import Behaviour
 from cbslice_jax.core.form.loss import Losses
 from cbslice_jax.core.form.mixture import Mixture
+from cbslice_jax.core.patterns.behaviour import Behaviour
 from cbslice_jax.core.select import Selection
 
 

@@ -18,8 +18,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from cbslice_jax.core.rules.rules import MAX_CONDITIONS, Rules
 from cbslice_jax.core.support.blocks import (
     Chosen,
-    blocks_for,
-    choose,
+    for_each,
     on_cpu,
     rows_per_block,
     sum_blocks,
@@ -54,6 +53,11 @@ def pack_by(index: Int[Array, " rows"], count: int) -> UInt32[Array, "count word
     """For each number below `count`, the rows that have it as their index."""
     row, empty = jnp.arange(len(index), dtype=jnp.uint32), jnp.zeros((count, _words(len(index))), jnp.uint32)
     return empty.at[index, row >> 5].add(1 << (row & 31), mode="drop", wrap_negative_indices=False)
+
+
+def unpack(sets: UInt32[Array, "sets words"], rows: int) -> Bool[Array, "sets rows"]:
+    """Whether each set holds each row, in the order of the bits."""
+    return (sets[..., None] >> jnp.arange(32, dtype=jnp.uint32) & 1).reshape(len(sets), -1)[:, :rows] > 0
 
 
 def _first(count: Int[Array, ""], words: int) -> UInt32[Array, " words"]:
@@ -175,18 +179,17 @@ class Conditions:
         costs = [0] + 2 * facts + [math.log(2 * classes)] * classes
         return jnp.asarray(np.array(costs, np.float32))
 
-    def with_concepts_if(self, is_wanted: Bool[Array, ""]) -> Self:
-        """Otherwise no row meets a condition on a concept."""
-        fact = np.r_[-1, np.tile(np.arange(self.num_facts), 2), np.full(self.num_classes, -1)]
-        is_kept = (fact < 0) | (fact >= self.num_concepts) | is_wanted
-        return dataclasses.replace(self, bits=jnp.where(is_kept[:, None], self.bits, 0))
-
     def rules(self, numbers: Int[Array, "slices places"]) -> Rules:
         """Reads numbers of conditions as rules."""
         facts = self.num_facts
         holds, is_fact = numbers <= facts, (numbers > 0) & (numbers <= 2 * facts)
         fact = jnp.where(is_fact, jnp.where(holds, numbers, numbers - facts), 0) - 1
         return Rules(jnp.maximum(numbers.max(-1) - 2 * facts, 0) - 1, fact, holds & is_fact)
+
+    def numbers(self, rules: Rules) -> Int[Array, "slices places+1"]:
+        """The inverse of `rules`."""
+        terms = jnp.where(rules.concept < 0, 0, 1 + rules.concept + jnp.where(rules.value, 0, self.num_facts))
+        return jnp.column_stack([terms, jnp.where(rules.label < 0, 0, 1 + 2 * self.num_facts + rules.label)])
 
     def meeting(self, numbers: Int[Array, "*rules places"]) -> UInt32[Array, "*rules words"]:
         return _meeting(self.bits, numbers)
@@ -209,14 +212,18 @@ class Conditions:
         targets: UInt32[Array, "#searches words"],
         first: Int[Array, " searches"],
         score: Callable[[Candidate], Float[Array, "searches conditions"]],
+        among: UInt32[Array, " words"],
+        fixed: Int[Array, " places"],
     ) -> tuple[Int[Array, "searches places"], Float[Array, " searches"]]:
         """Several greedy searches at once, each for the rule with the best `score` for its targets.
 
-        The targets are errors. Each search begins with its `first`-th best condition, fills the other
-        places, and reconsiders the early ones.
+        The targets are errors `among` some rows. Each search keeps the `fixed` conditions, begins with its
+        `first`-th best condition, fills the other places, and reconsiders the early ones.
         """
         costs, searches, words = self.costs, len(first), len(self.rows)
-        all_hits, all_size = self.tally(targets)[:, None], self.tally(self.rows)
+        all_hits, all_size = self.tally(targets)[:, None], self.tally(among)
+        is_free = fixed == 0
+        free, place_among_free = is_free.sum(dtype=jnp.int32), jnp.cumsum(is_free) - 1
         # An accelerator would wait for the host at each turn of a loop with a traced bound.
         error_words = (self.errors > 0).sum(dtype=jnp.int32) if on_cpu() else words
 
@@ -226,34 +233,28 @@ class Conditions:
             return self.devices.total(here).astype(jnp.float32)
 
         def refill(step: Int[Array, ""], state: tuple[Array, Array]) -> tuple[Array, Array]:
-            is_place = jnp.arange(MAX_CONDITIONS) == step % MAX_CONDITIONS
+            is_place = is_free & (place_among_free == step % free)
             others = jnp.where(is_place, 0, state[0])
             hits = count(others, targets, error_words, min(BLOCK_WORDS, _words(len(self.order) // 8)))
-            size = count(others, self.rows[None], words, BLOCK_WORDS)
+            size = count(others, among[None], words, BLOCK_WORDS)
             gain = contrast(hits, size, all_hits, all_size)
-            scores = score(Candidate(hits, size, gain, costs + take(costs, others).sum(1, keepdims=True)))
+            spent = (take(costs, others) * is_free).sum(1, keepdims=True)
+            scores = score(Candidate(hits, size, gain, costs + spent))
             opening = take(lax.top_k(scores[0], min(searches, len(costs)))[1], first)
             best = jnp.where((step == 0) & (first > 0), opening, first_largest(scores))
             return jnp.where(is_place, best[:, None], others), scores.max(1).astype(jnp.float32)
 
-        empty = jnp.zeros((searches, MAX_CONDITIONS), jnp.int32), jnp.zeros(searches, jnp.float32)
-        return lax.fori_loop(0, 2 * MAX_CONDITIONS - 1, refill, empty)
+        start = jnp.tile(fixed, (searches, 1)), jnp.zeros(searches, jnp.float32)
+        return lax.fori_loop(0, 2 * (free if on_cpu() else MAX_CONDITIONS) - 1, refill, start)
 
-    def describe(
-        self, members: UInt32[Array, "slices words"], known: Int[Array, "slices places"]
-    ) -> Int[Array, "slices places"]:
-        """Each slice's `known` rule, or else one that covers half of it and best sets it apart."""
-        sizes = self.tally(members)
-        wanted, count = choose((sizes > 0) & ~known.any(1))
+    def describe(self, members: UInt32[Array, "slices words"]) -> Int[Array, "slices places"]:
+        """For each slice, the rule that covers half of it and best sets it apart."""
+        sizes, none = self.tally(members), jnp.zeros(MAX_CONDITIONS, jnp.int32)
 
-        def describe_some(step: Int[Array, ""], rules: Int[Array, "slices places"]) -> Array:
-            some = take(
-                wanted, jnp.minimum(step * DESCRIBED_AT_ONCE + jnp.arange(DESCRIBED_AT_ONCE), count - 1)
-            )
+        def describe(index: Int[Array, ""]) -> Int[Array, " places"]:
+            def score(rule: Candidate) -> Float[Array, "1 conditions"]:
+                return jnp.where(rule.hits >= take(sizes, index) / 2, rule.evidence, -jnp.inf)
 
-            def score(rule: Candidate) -> Float[Array, "slices conditions"]:
-                return jnp.where(rule.hits >= take(sizes, some)[:, None] / 2, rule.evidence, -jnp.inf)
+            return self.search(take(members, index)[None], none[:1], score, self.rows, none)[0][0]
 
-            return rules.at[some].set(self.search(take(members, some), jnp.zeros_like(some), score)[0])
-
-        return lax.fori_loop(0, blocks_for(count, DESCRIBED_AT_ONCE), describe_some, known)
+        return for_each(describe, sizes > 0, block=DESCRIBED_AT_ONCE)

@@ -115,6 +115,19 @@ def choose(flags: Bool[Array, " rows"]) -> Chosen:
     return Chosen(index.at[place].set(index, wrap_negative_indices=False), so_far[-1])
 
 
+def for_each(function: Callable[[Int[Array, ""]], T], wanted: Bool[Array, " places"], block: int) -> T:
+    """`function(place)` for each place that is wanted, `block` at a time, and zeros for the others."""
+    (order, count), batched = choose(wanted), jax.jit(jax.vmap(function))
+
+    def add_block(step: Int[Array, ""], results: T) -> T:
+        places = take(order, jnp.minimum(step * block + jnp.arange(block, dtype=jnp.int32), count - 1))
+        return jax.tree.map(lambda whole, part: whole.at[places].set(part), results, batched(places))
+
+    shapes = batched.eval_shape(jax.ShapeDtypeStruct((block,), jnp.int32))
+    start = jax.tree.map(lambda part: jnp.zeros((len(wanted), *part.shape[1:]), part.dtype), shapes)
+    return lax.fori_loop(jnp.int32(0), blocks_for(count, block), add_block, start)
+
+
 def sums_by(index: Int[Array, " rows"], values: Array, count: int) -> Array:
     """For each number below `count`, the sum of the rows that have it as their index."""
     if (on_cpu() and count > MOST_MULTIPLIED) or not jnp.issubdtype(values.dtype, jnp.floating):

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -55,6 +55,19 @@ def first_largest(values: Float[Array, "*batch places"]) -> Int[Array, "*batch"]
 def ratio(numerator: Float[Array, "..."], denominator: Float[Array, "..."]) -> Float[Array, "..."]:
     """The quotient, or 0 where the denominator is not positive."""
     return jnp.where(denominator > 0, numerator / jnp.where(denominator > 0, denominator, 1), 0)
+
+
+def length(vectors: Float[Array, "*batch d"]) -> Float[Array, "*batch 1"]:
+    return jnp.sqrt((vectors**2).sum(-1, keepdims=True) + 1e-24)
+
+
+def unit(vectors: Float[Array, "*batch d"]) -> Float[Array, "*batch d"]:
+    return vectors / length(vectors)
+
+
+def shares_of(flags: Bool[Array, "*batch rows"], dtype: Any) -> Float[Array, "*batch rows"]:
+    """Weights that make `shares @ values` the mean over the rows that are flagged."""
+    return flags.astype(dtype) / jnp.maximum(flags.sum(-1, keepdims=True, dtype=dtype), 1)
 
 
 def full_precision(function: Callable[P, R]) -> Callable[P, R]:

@@ -35,6 +35,10 @@ class Devices(NamedTuple):
         """The maximum over devices."""
         return lax.pmax(values, self.axes) if self.axes else values
 
+    def gathered(self, values: Array) -> Array:
+        """Every device's values, one after another."""
+        return lax.all_gather(values, self.axes, tiled=True) if self.axes else values
+
     def before(self, count: Int[Array, ""]) -> Int[Array, ""]:
         """The sum over the devices that hold earlier rows."""
         if not self.axes:

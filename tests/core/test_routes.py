@@ -1,4 +1,4 @@
-"""A direct call compiles `discover` in parts. That must change nothing but the wait."""
+"""A direct call pads its rows. That must change nothing but the wait."""
 
 import gc
 import subprocess
@@ -19,14 +19,17 @@ ROWS = planted(rows=512)[:3]
 MESH = jax.make_mesh((8,), ("rows",), axis_types=(AxisType.Auto,), devices=jax.devices("cpu"))
 
 
-def test_the_stages_give_the_result_of_the_whole_program():
-    whole, staged = jax.jit(cb.discover)(KEY, HEAD, *ROWS), cb.discover(KEY, HEAD, *ROWS)
+def test_padding_changes_no_result():
+    rows = planted()[:3]
+    whole, padded = jax.jit(cb.discover)(KEY, HEAD, *rows), cb.discover(KEY, HEAD, *rows)
+    np.testing.assert_array_equal(cb.audit(KEY, HEAD, *rows).assignment, whole.assignment)
+    np.testing.assert_array_equal(padded.covered, whole.covered)
     assert whole.active.sum() > 1
-    np.testing.assert_array_equal(staged.assignment, whole.assignment)
+    np.testing.assert_array_equal(padded.assignment, whole.assignment)
     chex.assert_trees_all_equal(
-        (staged.rules, staged.keywords.concept), (whole.rules, whole.keywords.concept)
+        (padded.rules, padded.keywords.concept), (whole.rules, whole.keywords.concept)
     )
-    np.testing.assert_allclose(staged.confidence, whole.confidence, rtol=1e-3, atol=1e-2)
+    np.testing.assert_allclose(padded.confidence, whole.confidence, rtol=1e-3, atol=1e-2)
 
 
 @pytest.mark.parametrize(

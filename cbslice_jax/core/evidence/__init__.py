@@ -1,0 +1,1 @@
+"""Whether a slice is more than chance."""

@@ -1,0 +1,36 @@
+"""Tells a cause from the failing side of noise.
+
+Noise takes a row from its usual logits one way as often as the opposite way, however heavy its tails. The
+rows that it takes the harmful way are errors that look alike, but nothing sets them apart beforehand.
+"""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from cbslice_jax.core.data import Sample
+from cbslice_jax.core.patterns.regions import held_out_cosines, lower_end
+from cbslice_jax.core.support.blocks import sums_by, take
+from cbslice_jax.core.support.numerics import length, ratio, unit
+
+DEPTH = 0.6
+"""Rows count if they depart as far as the members do, less this many of their standard deviations."""
+
+
+def asymmetry(
+    residuals: Float[Array, "rows selected"],
+    members: Bool[Array, "slices rows"],
+    sample: Sample,
+    weights: Float[Array, " rows"],
+    classes: int,
+) -> Float[Array, " slices"]:
+    """By how many standard errors the rows that depart like the members outnumber their mirror images.
+
+    Only the members' classes count, each by the root of their share of it.
+    """
+    along = held_out_cosines(unit(residuals), members) * jnp.sqrt(length(residuals))[:, 0]
+    edge, labels = jnp.maximum(lower_end(along, members, DEPTH), 0), sample.rows.labels
+    shares = ratio(
+        sums_by(labels, members.T * weights[:, None], classes), sums_by(labels, weights, classes)[:, None]
+    )
+    votes = (jnp.sqrt(take(shares, labels).T) * weights) * jnp.sign(along) * (jnp.abs(along) >= edge)
+    return ratio(votes.sum(1), jnp.sqrt((votes**2).sum(1))) * (edge[:, 0] > 0)

@@ -1,0 +1,67 @@
+"""The parts of the default's second step, each against an independent answer."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.stats import norm
+from sklearn.metrics import adjusted_rand_score
+
+from cbslice_jax.core.data import Rows, Sample
+from cbslice_jax.core.form.mixture import Mixture
+from cbslice_jax.core.patterns.behaviour import log_joint
+from cbslice_jax.core.patterns.communities import Communities
+from cbslice_jax.core.patterns.mirror import asymmetry
+from cbslice_jax.core.patterns.reference import whitener
+from cbslice_jax.core.patterns.regions import held_out_cosines
+from cbslice_jax.core.support.numerics import full_precision
+
+RNG = np.random.default_rng(0)
+
+
+def run(function, *arguments):
+    return jax.device_get(jax.jit(full_precision(function))(*arguments))
+
+
+def units(rows):
+    return np.float32(rows / np.linalg.norm(rows, axis=-1, keepdims=True))
+
+
+def test_communities_are_the_planted_groups_and_padding_joins_none():
+    groups = RNG.integers(4, size=300)
+    points = units(4 * np.eye(4, 12)[groups] + RNG.normal(size=(300, 12)) / 2)
+    found = run(
+        lambda points: Communities()(points, jnp.int32(250), points, jnp.zeros(300, bool), 32), points
+    )
+    assert adjusted_rand_score(groups[:250], found[:250]) == 1
+    assert (found[250:] == -1).all()
+
+
+def test_a_member_does_not_shape_the_region_that_it_is_measured_against():
+    points, members = units(RNG.normal(size=(20, 5))), np.arange(20) < 6
+    expected = [row @ units(points[members & (np.arange(20) != i)].sum(0)) for i, row in enumerate(points)]
+    np.testing.assert_allclose(run(held_out_cosines, points, members[None])[0], expected, atol=1e-5)
+
+
+def test_whitened_rows_have_unit_covariance():
+    rows = np.float32(RNG.normal(size=(500, 4)) @ RNG.normal(size=(4, 4)))
+    whitened = rows @ run(whitener, rows, np.full(500, 1 / 500, np.float32), 0.0)
+    np.testing.assert_allclose(whitened.T @ whitened / 500, np.eye(4), atol=1e-3)
+
+
+def test_unknown_features_are_marginalised():
+    means, variances, point = (
+        np.float32(RNG.normal(size=(3, 5))),
+        np.float32(RNG.uniform(1, 2, (3, 5))),
+        units(np.ones(5)),
+    )
+    scores, _ = run(log_joint, Mixture(np.zeros(3, np.float32), means, variances), point, np.arange(5) < 3)
+    np.testing.assert_allclose(scores, norm.logpdf(point, means, variances**0.5)[:, :3].sum(1), rtol=1e-5)
+
+
+def test_a_cause_has_no_mirror_image_and_heavy_noise_has_one():
+    residuals = np.float32(RNG.standard_t(2.5, (2000, 6)))
+    residuals[:40, 1] += 12
+    members = np.stack([residuals[:, 0] > 4, np.arange(2000) < 40])
+    sample = Sample(Rows(residuals, residuals, np.zeros(2000, int), np.zeros(2000, int)), None, 2000)
+    noise, cause = run(lambda *rows: asymmetry(*rows, jnp.ones(2000), 2), residuals, members, sample)
+    assert abs(noise) < 2.5 < 4 < cause
