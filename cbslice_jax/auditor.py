@@ -128,7 +128,7 @@ def audit_data(*arguments: Any, **keywords: Any) -> tuple[Report, Dataset]:
 
     announce("Testing causes")
     findings: Findings = gather_findings(data, slices, given["training_concepts"])
-    findings["settings"], ranks = _settings(config), slices.assignment
+    findings["settings"], ranks = _settings(config), np.asarray(slices.assignment)
     is_by_blame = isinstance(as_recipe(config).explain, ExplainByRepair)
     for described in findings["slices"]:
         if is_by_blame:
@@ -138,7 +138,7 @@ def audit_data(*arguments: Any, **keywords: Any) -> tuple[Report, Dataset]:
         if slice_of is not None:
             described["given"] = int(numbers[slice_of[(ranks == described["rank"]).argmax()]])
 
-    outcome = Outcome(ranks, slices.confidence, data.labels, data.predictions)
+    outcome = Outcome(ranks, np.asarray(slices.confidence), data.labels, data.predictions)
     exhibits = {"examples": typical_examples(data, sources, slices), "map": map_errors(data, ranks)}
     ids = None if sources.ids is None else sources.ids.astype(np.dtypes.StringDType())
     own_head = data.head if data.stand_in is None and data.context is None else None
@@ -146,7 +146,12 @@ def audit_data(*arguments: Any, **keywords: Any) -> tuple[Report, Dataset]:
     error_ids = None if ids is None else ids[data.is_error].tolist()
     named = named_subjects(given["ids" if given["subjects"] is None else "subjects"], len(ranks))
     known = Known(
-        data.facts, data.subjects, ids, named, digests(data.logits), slices.covered[:, slices.active]
+        data.facts,
+        data.subjects,
+        ids,
+        named,
+        digests(data.logits),
+        np.asarray(slices.covered)[:, slices.active],
     )
     return Report(Contents(findings, exhibits, outcome, error_ids, model, known)), data
 

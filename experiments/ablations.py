@@ -43,6 +43,7 @@ DEFAULT = {
     "3 neighbours": part_with("communities", neighbours=3),
     "resolution 0.1": part_with("communities", resolution=0.1),
     "no correct rows in the graph": part_with("communities", company=0.0),
+    "no joining": part_with("communities", likeness=10.0),
     "no gradient steps": cb.Config(epochs=0).recipe(),
 }
 

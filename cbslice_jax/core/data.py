@@ -152,7 +152,8 @@ def _errors_then_correct(
     places = jnp.arange(min(len(rows.labels) * devices.size, SAMPLED_ERRORS + SAMPLED_CORRECT))
     places = jnp.where(places < first.size, places, places - first.size + len(first.is_real))
     both = jax.tree.map(lambda one, other: jnp.concatenate([one, other]), first[:2], second[:2])
-    return Sample(*take(both, places), first.size + second.size)
+    rows, context = take(both, places)
+    return Sample(rows, context, first.size + second.size)
 
 
 @jax.tree_util.register_dataclass

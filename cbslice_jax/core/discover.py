@@ -108,7 +108,8 @@ def run(problem: Problem, *, recipe: Recipe, num_given: int = 0) -> Slices:
         explanation = recipe.explain(data, members)
         explanation = explanation._replace(confirmation=recipe.confirm(data, members, explanation))
         slices = Slices.ranked(data, fit, members, explanation, recipe.rank(data, members, explanation))
-        return slices.per_row(), slices._replace(**dict.fromkeys(slices.per_row()))
+        blanks: dict[str, Any] = dict.fromkeys(slices.per_row())
+        return slices.per_row(), slices._replace(**blanks)
 
     per_row, common = per_device(on_device, problem[:2], problem[2:])
     return common._replace(**per_row)

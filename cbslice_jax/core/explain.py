@@ -210,7 +210,7 @@ class ExplainByRepair:
             return blame, chance - expected, _readings(chance, row.concepts)
 
         blame, contrast, readings = members.mean(profile, head.elements_per_row(*usual.shape[::-1]))
-        rules, *figures = _describe(data, members)
+        rules, rule_rows, evidence = _describe(data, members)
         in_rule = (rules.concept[..., None] == jnp.arange(usual.shape[1])).any(1)
         scores = jnp.where(jnp.abs(contrast) >= self.min_contrast, jnp.abs(contrast), -1)
         scores = jnp.where(blame >= self.min_blame, 2 + blame, jnp.where(in_rule, 1.5, scores))
@@ -218,4 +218,4 @@ class ExplainByRepair:
         ecsa = members.mean(
             lambda row, _, own: _ecsa(members, row, take(concept, own)), 4 * self.count * usual.shape[1]
         )
-        return Explanation(_keywords(concept, ecsa, readings), rules, *figures)
+        return Explanation(_keywords(concept, ecsa, readings), rules, rule_rows, evidence)

@@ -98,7 +98,7 @@ def upgrade(findings: Findings) -> Findings:
     facts = findings["concept_names"] + [test["holds"] for test in tests]
     slices = [
         found
-        | {"covered_rows": found["rule_rows"], "usual_rate": None}
+        | {"covered_rows": found.get("rule_rows"), "usual_rate": None}
         | {"rule_terms": [term | {"fact": facts.index(term["concept"])} for term in found["rule_terms"]]}
         for found in findings["slices"]
     ]

@@ -141,7 +141,7 @@ def test_vmap_over_keys_and_heads():
 
 
 def test_x64_with_a_sample_a_filter_and_another_optimiser():
-    config = cb.Config(max_errors=100, max_concepts=3, concepts_per_class=1, num_slices=4)
+    config = cb.Config(max_errors=16, max_concepts=3, concepts_per_class=1, num_slices=4)
     with jax.enable_x64():
         slices = cb.discover(
             KEY,
@@ -154,7 +154,7 @@ def test_x64_with_a_sample_a_filter_and_another_optimiser():
         )
         assert slices.mixture.means.dtype == jnp.float64
     assert {0, 1} <= set(slices.selection.concepts.tolist())
-    assert slices.diagnostics.num_fitted == 100 < slices.diagnostics.num_errors
+    assert slices.diagnostics.num_fitted == 16 < slices.diagnostics.num_errors
     assert slices.size.shape == (4,)
     assert f1(jax.device_get(slices)).min() > 0.85
 

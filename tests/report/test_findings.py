@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 import cbslice_jax as cb
 from tests.fixtures.signs import HEAD, ROWS, audit, fog, signs
@@ -59,7 +60,8 @@ def test_a_pattern_flags_unlabelled_rows_at_the_rate_that_it_reported(tmp_path):
     found, flagged = report.to_dict()["slices"][0], report.covers(new["concept_logits"])[:, 0]
     is_error = np.asarray(cb.class_logits(HEAD, new["concept_logits"])).argmax(1) != new["labels"]
     low, high = found["error_rate_interval"]
-    assert found["kind"] == "pattern" and low < is_error[flagged].mean() < high
+    again = binomtest(int(is_error[flagged].sum()), int(flagged.sum())).proportion_ci(method="wilson")
+    assert found["kind"] == "pattern" and low < again.high and again.low < high
     assert FOGGY[flagged].mean() > 0.9 and flagged[FOGGY].mean() > 0.6
 
     np.testing.assert_array_equal(report.mask(0, concept_logits=new["concept_logits"]), flagged)

@@ -106,7 +106,7 @@ def test_a_type_that_cannot_be_compared_is_refused(audited, later):
 def test_categories_that_match_nothing_are_pointed_out():
     model = Assigner(None, None, ["red"], None, (0, 0), choose_tests(columns(["F", "M"] * 5)))
     with pytest.warns(UserWarning, match="none of the audit's values"):
-        rows_of([Rule(None, ((1, True),))], model, None, None, {"x": ["female", "male"]})
+        rows_of([Rule(None, ((1, True),))], model, None, None, None, {"x": ["female", "male"]})
 
 
 TIMES = [

@@ -23,11 +23,11 @@ from cbslice_jax.core.support.blocks import for_each, map_rows, rows_per_block, 
 from cbslice_jax.core.support.numerics import ratio, unit
 
 STARTS, STEPS, ROWS_A_STEP = 3, 10, 12
-STAKES = np.float32([0.1, 0.3, 0.6, 0.9])
+STAKES = np.array([0.1, 0.3, 0.6, 0.9], np.float32)
 """The chances that the cause breaks a row. A bet is placed on each."""
 REPULSION = 0.3
 """An error draws the region towards it, and a correct row pushes it away by this much."""
-QUANTILES = np.float32([0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.25, 0.4, 0.6])
+QUANTILES = np.array([0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.25, 0.4, 0.6], np.float32)
 """Rows between two of these quantiles of the margin are equally sure."""
 PRIOR_ROWS = 5.0
 LEAST_ASYMMETRY = 2.75

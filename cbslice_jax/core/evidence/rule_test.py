@@ -106,8 +106,8 @@ def test_rules(conditions: Conditions, rules: Rules, subjects: Int[Array, " rows
             log_p, counted = log_fisher(hits[0], size[0], hits.sum(), size.sum()), take(rows, index)
             if subjects is not None:
                 size, failed = _by_subject(conditions, jnp.stack([inside, outside, own]), subjects)
-                failed = jnp.floor(failed[0] + 1e-3), jnp.ceil(failed[1] - 1e-3)
-                by_subject = log_fisher(failed[0], size[0], failed[0] + failed[1], size[:2].sum())
+                within, without = jnp.floor(failed[0] + 1e-3), jnp.ceil(failed[1] - 1e-3)
+                by_subject = log_fisher(within, size[0], within + without, size[:2].sum())
                 log_p, counted = jnp.maximum(log_p, by_subject), size[2]
             usual_rate = ratio(hits[1], conditions.tally(outside))
             log_p = jnp.minimum(log_p + take(factors, index), 0)

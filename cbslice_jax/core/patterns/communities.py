@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,8 @@ from cbslice_jax.core.support.blocks import on_cpu, take
 from cbslice_jax.core.support.numerics import first_largest, ratio
 
 MOVES = 6
+NOISE_FLOOR = 0.03
+"""Added to a group's mean cosine, so that two groups without any direction are never alike."""
 GRAPH_SIZES = (512, 1024)
 """The time grows with the square of the graph's capacity, so a CPU takes the least that holds the errors."""
 
@@ -25,11 +28,13 @@ class Communities:
       resolution: multiplies the random links' weight. More gives smaller groups.
       company: the correct rows nearest to the errors join the graph, this many for each error. A cause
         spoils some rows that stay correct, and they bridge the gaps between its errors.
+      likeness: two groups are joined if the cosine between their mean directions exceeds this.
     """
 
     neighbours: int = 18
     resolution: float = 0.8
     company: float = 0.5
+    likeness: float = 0.55
 
     def __call__(
         self,
@@ -53,7 +58,8 @@ class Communities:
 
         sizes = [size for size in GRAPH_SIZES if size < len(errors) and on_cpu()] + [len(errors)]
         choice = (count > jnp.array(sizes[:-1], jnp.int32)).sum()
-        return lax.switch(choice, [functools.partial(among_first, size) for size in sizes])
+        groups = lax.switch(choice, [functools.partial(among_first, size) for size in sizes])
+        return self._join_alike(errors, groups, most, fewest)
 
     def _group(
         self, points: Float[Array, "nodes features"], is_real: Bool[Array, " nodes"], most: int, fewest: int
@@ -77,7 +83,29 @@ class Communities:
             return first_largest(lax.fori_loop(0, MOVES, move, shares))
 
         members = one_hot(settled(one_hot(_nearest_start(points, degrees, most))))
-        return settled(members @ _joined(members.T @ gains @ members, members.any(0), fewest))
+        between = members.T @ gains @ members
+        return settled(members @ _joined(lambda owner: owner.T @ between @ owner, members, fewest))
+
+    def _join_alike(
+        self, errors: Array, groups: Int[Array, " errors"], most: int, fewest: int
+    ) -> Int[Array, " errors"]:
+        """Modularity cuts a large cause in two. The halves then point the same way, and are joined."""
+        members = jax.nn.one_hot(groups, most, dtype=errors.dtype)
+        sums = members.T @ errors
+        products = sums @ sums.T
+
+        def excess_likeness(owner: Float[Array, "groups groups"]) -> Float[Array, "groups groups"]:
+            sizes = members.sum(0) @ owner
+            # Means over pairs of distinct errors, so that a group's own noise does not count.
+            cosines = ratio(
+                owner.T @ products @ owner - jnp.diag(sizes), jnp.outer(sizes, sizes) - jnp.diag(sizes)
+            )
+            lengths = jnp.sqrt(jnp.maximum(jnp.diag(cosines), 0) + NOISE_FLOOR)
+            return jnp.where(
+                jnp.outer(sizes > 1, sizes > 1), cosines / jnp.outer(lengths, lengths) - self.likeness, 0
+            )
+
+        return jnp.where(groups < 0, -1, first_largest(members @ _joined(excess_likeness, members, fewest)))
 
 
 def _nearest_start(points: Array, degrees: Float[Array, " nodes"], count: int) -> Int[Array, " nodes"]:
@@ -91,13 +119,13 @@ def _nearest_start(points: Array, degrees: Float[Array, " nodes"], count: int) -
 
 
 def _joined(
-    gains: Float[Array, "groups groups"], is_used: Bool[Array, " groups"], fewest: int
+    gains: Callable[[Array], Array], members: Float[Array, "nodes groups"], fewest: int
 ) -> Float[Array, "groups groups"]:
     """Joins the two groups that gain most, while any do. Row i marks the group that i ends up in."""
-    index = jnp.arange(len(gains))
+    index, is_used = jnp.arange(members.shape[1]), members.any(0)
 
     def pairs(owner: Float[Array, "groups groups"]) -> Float[Array, " pairs"]:
-        return jnp.where(index[:, None] < index, owner.T @ gains @ owner, 0).ravel()
+        return jnp.where(index[:, None] < index, gains(owner), 0).ravel()
 
     def gains_more(owner: Float[Array, "groups groups"]) -> Bool[Array, ""]:
         return (pairs(owner).max() > 1e-6) & ((owner * is_used[:, None]).any(0).sum() > fewest)
@@ -106,4 +134,4 @@ def _joined(
         into, gone = jnp.divmod(first_largest(pairs(owner)), len(index))
         return jnp.where(index == gone, 0, owner + (index == into) * take(owner.T, gone)[:, None])
 
-    return lax.while_loop(gains_more, join, jnp.eye(len(gains), dtype=gains.dtype))
+    return lax.while_loop(gains_more, join, jnp.eye(len(index), dtype=members.dtype))

@@ -17,6 +17,7 @@ from cbslice_jax.core.patterns.behaviour import Behaviour, log_joint
 from cbslice_jax.core.patterns.communities import Communities
 from cbslice_jax.core.patterns.grip import FIRM, SPECIFIC, grip_of_patterns, grip_of_rules
 from cbslice_jax.core.patterns.mirror import asymmetry
+from cbslice_jax.core.patterns.regions import EDGE, held_out_cosines, lower_end
 from cbslice_jax.core.patterns.view import View, Weights
 from cbslice_jax.core.rules.failing import FailingRules
 from cbslice_jax.core.rules.rules import Rules
@@ -119,7 +120,10 @@ class FormFromBehaviour:
     def _communities(
         self, data: Data, units: Array, residuals: Array, nodes: Int[Array, " errors"], count: Int[Array, ""]
     ) -> Bool[Array, "patterns errors"]:
-        """The members of each community that is no mere noise, without those far from its centre."""
+        """The members of each community, without those far from its centre.
+
+        One has none if it is the failing side of noise, or if its region fails no more than all rows do.
+        """
         errors, sample = take(units, nodes), data.sample
         most = max(FEWEST_STARTS, self.capacity if self.is_exact else self.capacity // 2)
         groups = self.communities(
@@ -132,7 +136,14 @@ class FormFromBehaviour:
         members &= cosines > STRAY * (shares_of(members, units.dtype) * cosines).sum(1, keepdims=True)
         in_sample = jnp.zeros((most, len(units)), bool).at[:, nodes].max(members)
         skew = asymmetry(residuals, in_sample, sample, data.sample_weights, data.num_classes)
-        return members & (skew >= self.asymmetry)[:, None]
+        cosines = held_out_cosines(unit(units[:, : residuals.shape[1] + 1]), in_sample)
+        inside, weights = (
+            (cosines >= lower_end(cosines, in_sample, EDGE)).astype(units.dtype),
+            data.sample_weights,
+        )
+        failing = weights * sample.is_error
+        fails_more = (inside @ failing) * weights.sum() > (inside @ weights) * failing.sum()
+        return members & ((skew >= self.asymmetry) & fails_more)[:, None]
 
     def _start(
         self, points: Array, members: Array, is_fitted: Array, known: Array, has_room: Array

@@ -66,14 +66,19 @@ class FailingRules:
         def step(state: _Progress) -> _Progress:
             is_seeking, is_narrowing = state.phase == SEEKING, state.phase == NARROWING
             fixed = jnp.where(is_narrowing, state.rule, 0)
-            among = state.remaining & conditions.meeting(fixed)
-            best, has_evidence, is_worse = self._search(conditions, state.targets, among, fixed)
+            # A lump may reach into earlier rules' rows, and its part must then leave those out too.
+            lump = jnp.where(state.phase == SEPARATING, conditions.meeting(state.rule), 0)
+            among = state.remaining & conditions.meeting(fixed) | lump
+            best, has_evidence, is_worse = self._search(
+                conditions, state.targets & state.remaining, among, fixed
+            )
             is_taken = jnp.where(is_seeking, has_evidence, jnp.where(is_narrowing, is_worse, best.any()))
             rule = jnp.where(is_taken, best, state.rule)
 
             earlier = errors_meet[:, state.rules].all(2) & state.rules.any(1)
-            members = errors_meet[:, rule].all(1) & ~earlier.any(1)
-            is_lump, commonest = _lump(errors_meet, members, (rule > 0).sum(), conditions.num_facts)
+            members, length = errors_meet[:, rule].all(1), (rule > 0).sum()
+            is_lump = _lump(errors_meet, members, length, conditions.num_facts)[0]
+            commonest = _lump(errors_meet, members & ~earlier.any(1), length, conditions.num_facts)[1]
             narrows = is_taken & (state.phase != SEPARATING) & ~rule.all()
             separates = is_lump & ~narrows & (state.phase != SEPARATING)
             has_failed = is_seeking & ~has_evidence
