@@ -14,7 +14,7 @@ from cbslice_jax.core.support.numerics import as_float, full_precision, length, 
 from cbslice_jax.core.support.sharding import on_any_mesh
 
 SIZE_SCALE = 10.0
-PURITY = 0.25
+PURITY = 0.5
 """A fix is better aimed where more rows fail, so gain grows with this power of the error rate."""
 UNCONFIRMED = 0.5
 """An error counts this much where its slice may be chance."""

@@ -25,7 +25,8 @@ def asymmetry(
 ) -> Float[Array, " slices"]:
     """By how many standard errors the rows that depart like the members outnumber their mirror images.
 
-    Only the members' classes count, each by the root of their share of it.
+    Only the members' classes count, each by the root of their share of it. Members that share no direction
+    are not one side of anything, and pass.
     """
     along = held_out_cosines(unit(residuals), members) * jnp.sqrt(length(residuals))[:, 0]
     edge, labels = jnp.maximum(lower_end(along, members, DEPTH), 0), sample.rows.labels
@@ -33,4 +34,4 @@ def asymmetry(
         sums_by(labels, members.T * weights[:, None], classes), sums_by(labels, weights, classes)[:, None]
     )
     votes = (jnp.sqrt(take(shares, labels).T) * weights) * jnp.sign(along) * (jnp.abs(along) >= edge)
-    return ratio(votes.sum(1), jnp.sqrt((votes**2).sum(1))) * (edge[:, 0] > 0)
+    return jnp.where(edge[:, 0] > 0, ratio(votes.sum(1), jnp.sqrt((votes**2).sum(1))), jnp.inf)

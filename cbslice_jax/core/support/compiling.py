@@ -26,7 +26,9 @@ def quick_jit(function: Callable[..., Any], optimised: bool, *static: str) -> An
     if jax.default_backend() != "cpu":
         return jax.jit(function, static_argnames=static)
     options = {
-        "xla_backend_optimization_level": int(optimised),
+        "xla_backend_optimization_level": int(
+            optimised and not jax.config.values["jax_disable_most_optimizations"]
+        ),
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32),
         "xla_cpu_prefer_vector_width": 512,
