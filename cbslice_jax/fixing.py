@@ -69,7 +69,7 @@ def repair(
     weight: float = SLICE_WEIGHT,
     **arguments: Any,
 ) -> Repair:
-    """Refits a head's last layer with the rows of confirmed rules weighted up, and measures the gain.
+    """Refits a head's last layer with the rows of confirmed slices weighted up, and measures the gain.
 
     The comparison is cross-validated: each row is predicted by a refit that saw none of its subject's rows.
 

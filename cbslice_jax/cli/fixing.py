@@ -51,7 +51,7 @@ def add_commands(commands: Any) -> None:
         type=whole_number(1, 1000),
         default=SLICE_WEIGHT,
         metavar="N",
-        help="of a failing rule's rows",
+        help="of a confirmed slice's rows",
     )
 
     demo = add_command(commands, "demo", _demo)

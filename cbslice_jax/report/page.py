@@ -93,6 +93,7 @@ def render_page(contents: Contents) -> str:
         for found, examples in zip(slices[:LISTED_SLICES], exhibits["examples"], strict=False)
     ]
     confirmed = sorted((found for found in listed if found["confirmed"]), key=lambda found: -found["size"])
+    main = [found for found in confirmed[:MAIN_FAILURES] if found["size"]] or confirmed[:1]
     slices_of_class: dict[str, list[Any]] = {}
     pairs, counts = np.unique(labels * np.int64(len(slices) + 1) + ranks + 1, return_counts=True)
     for place in np.argsort(-counts, kind="stable"):
@@ -102,8 +103,8 @@ def render_page(contents: Contents) -> str:
         "page.html",
         findings=findings,
         slices=listed,
-        main_failures=confirmed[:MAIN_FAILURES],
-        other_failures=confirmed[MAIN_FAILURES:],
+        main_failures=main,
+        other_failures=confirmed[len(main) :],
         errors_by_cause={
             cause: sum(each["size"] for each in slices if each["cause"] == cause) for cause in causes.TITLES
         },

@@ -73,6 +73,13 @@ def test_two_failing_species_are_not_lumped_together():
     assert {frozenset(species[first]), frozenset(species[second])} == {frozenset([0]), frozenset([1])}
 
 
+def test_a_rule_that_was_found_within_one_class_names_it():
+    rng = np.random.default_rng(0)
+    facts, labels = as_facts(np.float32(rng.random((ROWS, CONCEPTS)) < 0.25)), np.int32(np.arange(ROWS) % 2)
+    is_error = rng.random(ROWS) < np.select([labels == 1, facts[:, 3] == 1], [0.7, 0.3], 0.02)
+    assert frequent_rules(facts, labels, is_error, CONCEPTS, 2) == [Rule(1, ()), Rule(0, ((3, True),))]
+
+
 def test_random_errors_seldom_get_a_seed():
     rng = np.random.default_rng(0)
     found = [

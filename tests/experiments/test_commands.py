@@ -11,7 +11,7 @@ from flax import nnx
 
 import cbslice_jax as cb
 from cbslice_jax import models
-from experiments import ablations, compare, evaluation, images, make_cases, sweep
+from experiments import ablations, compare, evaluation, images, make_cases, new_rows, sweep
 from experiments.case import Case
 from experiments.slicing import METRICS
 
@@ -102,6 +102,13 @@ def test_ablations_score_every_configuration(case_folder, folders, tmp_path, mon
     configs = getattr(ablations, method.upper())
     assert len(seen) == len(configs)
     assert list(read_scores(tmp_path, f"{method}_ablations")["method"].unique()) == list(configs)
+
+
+def test_new_rows_are_scored_for_each_case(case_folder, folders, tmp_path):
+    new_rows.main([case_folder, *folders])
+    scores = read_scores(tmp_path, "new_rows")
+    assert (scores["Jaccard index, shuffled and with another key"] == 1).all()
+    assert scores["F1@10 of new errors, trained mixture"].between(0.5, 1).all()
 
 
 @pytest.mark.slow

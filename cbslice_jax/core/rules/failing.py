@@ -84,6 +84,7 @@ class FailingRules:
             has_failed = is_seeking & ~has_evidence
             is_final = ~(narrows | separates | has_failed)
 
+            rule = jnp.where(is_final, _with_label(conditions, rule, state.remaining), rule)
             found = state.found + is_final
             is_done = has_failed | (found == self.limit)
             alike = jnp.where(commonest[:, None] & separates, conditions.bits, conditions.errors)
@@ -128,6 +129,17 @@ class FailingRules:
         inside = conditions.meeting(best) & among
         hits, size = conditions.tally(inside & targets), conditions.tally(inside)
         return best, pays, pays & (hits * (all_size - size) > WORSE * size * (all_hits - hits))
+
+
+def _with_label(
+    conditions: Conditions, rule: Int[Array, " places"], remaining: UInt32[Array, " words"]
+) -> Int[Array, " places"]:
+    """A rule that only ever met one class, since earlier rules took the others, names that class."""
+    rows, first = conditions.meeting(rule), 1 + 2 * conditions.num_facts
+    whole, left = (conditions.tally(some & conditions.bits[first:]) for some in (rows, rows & remaining))
+    is_needed = (jnp.count_nonzero(left) == 1) & (jnp.count_nonzero(whole) > 1) & ~rule.all()
+    is_place = is_needed & (jnp.arange(len(rule)) == rule.argmin())
+    return jnp.where(is_place, first + left.argmax().astype(rule.dtype), rule)
 
 
 def _lump(
