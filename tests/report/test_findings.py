@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binomtest
 
 import cbslice_jax as cb
-from tests.fixtures.signs import HEAD, ROWS, audit, fog, signs
+from tests.fixtures.signs import CLASS_CONCEPTS, HEAD, ROWS, audit, fog, signs
 
 FOGGY = np.arange(ROWS) < 120
 
@@ -45,6 +45,15 @@ def test_a_worse_group_shows_inside_a_bad_one():
 
 def test_randomly_swapped_inputs_are_rarely_confirmed():
     assert sum(bool(failing(0.08, METADATA, seed)[1]) for seed in range(20)) <= 1
+
+
+def test_heavy_tailed_noise_before_a_head_on_logits_is_rarely_confirmed():
+    head = cb.LinearHead(CLASS_CONCEPTS.T, inputs="logits")
+    sets = (signs(seed, lambda rng, shape: rng.standard_t(2.5, shape)) for seed in range(20))
+    assert (
+        sum(any(found["confirmed"] for found in audit(data, head=head).to_dict()["slices"]) for data in sets)
+        <= 1
+    )
 
 
 def test_another_key_and_shuffled_rows_give_the_same_slices():
