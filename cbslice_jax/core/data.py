@@ -25,7 +25,7 @@ from cbslice_jax.core.support.blocks import (
     sums_by,
     take,
 )
-from cbslice_jax.core.support.numerics import as_float, finite, first_largest, shares_of
+from cbslice_jax.core.support.numerics import as_float, finite, shares_of
 from cbslice_jax.core.support.shapes import check_classes, check_logits, check_shape
 from cbslice_jax.core.support.sharding import Devices
 
@@ -197,7 +197,7 @@ class Data:
 
         def screen(row: Rows, context: PyTree) -> tuple[Int[Array, ""], Int[Array, ""]]:
             outputs = head(finite(row.logits), context)
-            prediction = first_largest(outputs) if predict else row.predictions
+            prediction = lax.argmax(outputs, 0, jnp.int32) if predict else row.predictions
             has_nan = jnp.isnan(row.logits).any()
             faults = {
                 Status.NAN_LOGITS: has_nan,

@@ -14,7 +14,7 @@ from cbslice_jax.core.kinds import Kinds, check_groups
 from cbslice_jax.core.support import callables
 from cbslice_jax.core.support.divergence import MAX_EXPONENT, kl, kl_after_unit_shifts
 from cbslice_jax.core.support.layers import plain_layers
-from cbslice_jax.core.support.numerics import LARGEST, ON, as_float, first_largest, full_precision, namespace
+from cbslice_jax.core.support.numerics import LARGEST, ON, as_float, full_precision, namespace
 from cbslice_jax.core.support.shapes import one_row
 
 Inputs = Literal["logits", "probs", "hard", "scores"]
@@ -93,9 +93,7 @@ class BaseHead:
         """How far the likeliest class leads. Hard values would hide a near miss, so they are softened."""
         values = self.kinds.probabilities(logits) if self.inputs == "hard" else self.consumed(logits)
         scores = two_or_more(as_float(self.forward(values, context)))
-        return (
-            scores.max() - jnp.where(jnp.arange(len(scores)) == first_largest(scores), -jnp.inf, scores).max()
-        )
+        return scores.max() - jnp.where(jnp.arange(len(scores)) == scores.argmax(), -jnp.inf, scores).max()
 
     def intervened(
         self, logits: Float[Array, " concepts"], on: Bool[ArrayLike, "#concepts"], context: PyTree

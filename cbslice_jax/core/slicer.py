@@ -14,7 +14,7 @@ from cbslice_jax.core.patterns.regions import NOWHERE, Regions
 from cbslice_jax.core.rules.rules import NOT_GIVEN, Rules
 from cbslice_jax.core.select import Selection
 from cbslice_jax.core.support.blocks import map_rows, rows_per_block, take
-from cbslice_jax.core.support.numerics import IMPOSSIBLE, finite, first_largest, full_precision
+from cbslice_jax.core.support.numerics import IMPOSSIBLE, finite, full_precision
 from cbslice_jax.core.support.shapes import check_logits
 from cbslice_jax.core.support.sharding import per_device
 
@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
     @classmethod
     def of(cls, scores: Array, distances: Array, slices: int, best: Array | None = None) -> Self:
         """The verdict on the likeliest component, or on the one given. Those past the slices hold none."""
-        best = first_largest(scores) if best is None else best
+        best = scores.argmax() if best is None else best
         others = jax.nn.logsumexp(jnp.where(jnp.arange(len(scores)) == best, IMPOSSIBLE, scores))
         own, distance = take((scores, distances), best)
         # A lone slice has no rival, so its most typical members count as the surest.

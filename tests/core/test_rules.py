@@ -13,7 +13,7 @@ from cbslice_jax.auditing.rules import Rule, frequent_rules
 from cbslice_jax.core.rules.rules import as_facts
 from cbslice_jax.core.rules.search import Conditions, contrast
 from cbslice_jax.core.support.blocks import choose
-from cbslice_jax.core.support.numerics import first_largest, full_precision
+from cbslice_jax.core.support.numerics import full_precision
 from cbslice_jax.core.support.sharding import Devices
 
 ROWS, CONCEPTS = 1200, 24
@@ -120,9 +120,3 @@ def test_bitsets_count_what_brute_force_counts(seed, error_rate):
     np.testing.assert_array_equal([hits, size], [meets[is_error].sum(0), meets.sum(0)])
     on_host = [Rule.at(rules, index).matches(facts, labels) for index in range(len(numbers))]
     np.testing.assert_array_equal(np.transpose(on_host), rules.matches(facts, labels))
-
-
-@seeded
-@given(st.lists(st.sampled_from([-np.inf, -1.0, 0.0, 2.0, np.inf]), min_size=6, max_size=6))
-def test_the_first_largest_is_numpys_argmax(values):
-    assert first_largest(jnp.array(values)) == np.argmax(values)

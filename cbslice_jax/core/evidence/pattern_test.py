@@ -30,11 +30,8 @@ REPULSION = 0.3
 QUANTILES = np.array([0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.25, 0.4, 0.6], np.float32)
 """Rows between two of these quantiles of the margin are equally sure."""
 PRIOR_ROWS = 5.0
-LEAST_ASYMMETRY = 3.8
-"""Heavy-tailed noise gives errors on which the model is sure, and only their mirror images show it.
-
-Members that are picked from such noise have an asymmetry of about 2, so the bar is well above that.
-"""
+LEAST_ASYMMETRY = 3.0
+"""Heavy-tailed noise gives errors on which the model is sure, and only their mirror images show it."""
 
 
 def test_patterns(data: Data, members: Members, is_pattern: Bool[Array, " slices"]) -> Tally:

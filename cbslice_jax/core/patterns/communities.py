@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from cbslice_jax.core.support.blocks import on_cpu, take
-from cbslice_jax.core.support.numerics import first_largest, ratio
+from cbslice_jax.core.support.numerics import ratio
 
 MOVES = 6
 NOISE_FLOOR = 0.03
@@ -73,14 +73,14 @@ class Communities:
 
         def move(_: object, shares: Float[Array, "nodes groups"]) -> Float[Array, "nodes groups"]:
             # All nodes move at once, so each goes only half of the way, or pairs would swap for ever.
-            best = first_largest(jnp.where(shares.any(0), gains @ shares, -jnp.inf))
+            best = jnp.where(shares.any(0), gains @ shares, -jnp.inf).argmax(1)
             return (shares + one_hot(best)) / 2
 
         def one_hot(groups: Int[Array, " nodes"]) -> Float[Array, "nodes groups"]:
             return jax.nn.one_hot(groups, most, dtype=points.dtype) * is_real[:, None]
 
         def settled(shares: Float[Array, "nodes groups"]) -> Int[Array, " nodes"]:
-            return first_largest(lax.fori_loop(0, MOVES, move, shares))
+            return lax.fori_loop(0, MOVES, move, shares).argmax(1)
 
         members = one_hot(settled(one_hot(_nearest_start(points, degrees, most))))
         between = members.T @ gains @ members
@@ -105,17 +105,17 @@ class Communities:
                 jnp.outer(sizes > 1, sizes > 1), cosines / jnp.outer(lengths, lengths) - self.likeness, 0
             )
 
-        return jnp.where(groups < 0, -1, first_largest(members @ _joined(excess_likeness, members, fewest)))
+        return jnp.where(groups < 0, -1, (members @ _joined(excess_likeness, members, fewest)).argmax(1))
 
 
 def _nearest_start(points: Array, degrees: Float[Array, " nodes"], count: int) -> Int[Array, " nodes"]:
     """Each start is the node that is best linked and farthest from the earlier ones."""
 
     def pick(nearest: Float[Array, " nodes"], _: None) -> tuple[Array, Array]:
-        cosines = points @ take(points, first_largest(degrees * (1 - nearest) ** 2))
+        cosines = points @ take(points, (degrees * (1 - nearest) ** 2).argmax())
         return jnp.maximum(nearest, cosines), cosines
 
-    return first_largest(lax.scan(pick, jnp.full_like(degrees, -1), length=count)[1].T)
+    return lax.scan(pick, jnp.full_like(degrees, -1), length=count)[1].argmax(0)
 
 
 def _joined(
@@ -131,7 +131,7 @@ def _joined(
         return (pairs(owner).max() > 1e-6) & ((owner * is_used[:, None]).any(0).sum() > fewest)
 
     def join(owner: Float[Array, "groups groups"]) -> Float[Array, "groups groups"]:
-        into, gone = jnp.divmod(first_largest(pairs(owner)), len(index))
+        into, gone = jnp.divmod(pairs(owner).argmax(), len(index))
         return jnp.where(index == gone, 0, owner + (index == into) * take(owner.T, gone)[:, None])
 
     return lax.while_loop(gains_more, join, jnp.eye(len(index), dtype=members.dtype))

@@ -63,7 +63,7 @@ class FormFromBehaviour:
     shrinkage: float = 0.05
     weights: Weights = Weights()
     communities: Communities = Communities()
-    asymmetry: float = 1.5
+    asymmetry: float = 1.0
     training: Training = Training()
 
     def __call__(self, key: PRNGKeyArray, data: Data, selection: Selection) -> Fit:

@@ -25,13 +25,14 @@ def asymmetry(
 ) -> Float[Array, " slices"]:
     """By how many standard errors the rows that depart like the members outnumber their mirror images.
 
-    Only the members' classes count, each by the root of their share of it. Members that share no direction
-    are not one side of anything, and pass.
+    Only the members' classes count, each by the root of their share of it. That share leaves the row itself
+    out, or members would weigh more than their mirror images. Members that share no direction are not one
+    side of anything, and pass.
     """
     along = held_out_cosines(unit(residuals), members) * jnp.sqrt(length(residuals))[:, 0]
     edge, labels = jnp.maximum(lower_end(along, members, DEPTH), 0), sample.rows.labels
-    shares = ratio(
-        sums_by(labels, members.T * weights[:, None], classes), sums_by(labels, weights, classes)[:, None]
-    )
-    votes = (jnp.sqrt(take(shares, labels).T) * weights) * jnp.sign(along) * (jnp.abs(along) >= edge)
+    own = members.T * weights[:, None]
+    in_class, class_rows = take((sums_by(labels, own, classes), sums_by(labels, weights, classes)), labels)
+    shares = ratio(jnp.maximum(in_class - own, 0), class_rows[:, None])
+    votes = (jnp.sqrt(shares.T) * weights) * jnp.sign(along) * (jnp.abs(along) >= edge)
     return jnp.where(edge[:, 0] > 0, ratio(votes.sum(1), jnp.sqrt((votes**2).sum(1))), jnp.inf)

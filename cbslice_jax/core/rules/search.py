@@ -24,7 +24,6 @@ from cbslice_jax.core.support.blocks import (
     sum_blocks,
     take,
 )
-from cbslice_jax.core.support.numerics import first_largest
 from cbslice_jax.core.support.sharding import Devices
 
 EVERY_ROW = np.uint32(2**32 - 1)
@@ -241,7 +240,7 @@ class Conditions:
             spent = (take(costs, others) * is_free).sum(1, keepdims=True)
             scores = score(Candidate(hits, size, gain, costs + spent))
             opening = take(lax.top_k(scores[0], min(searches, len(costs)))[1], first)
-            best = jnp.where((step == 0) & (first > 0), opening, first_largest(scores))
+            best = jnp.where((step == 0) & (first > 0), opening, lax.argmax(scores, 1, jnp.int32))
             return jnp.where(is_place, best[:, None], others), scores.max(1).astype(jnp.float32)
 
         start = jnp.tile(fixed, (searches, 1)), jnp.zeros(searches, jnp.float32)

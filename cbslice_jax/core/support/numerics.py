@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,13 +42,6 @@ def finite(logits: ArrayLike) -> Float[Array, "..."]:
     """The logits as floats, with ±inf replaced by ±`CERTAIN`. NaN stays."""
     logits = as_float(logits)
     return jnp.where(jnp.isinf(logits), jnp.sign(logits) * CERTAIN, jnp.clip(logits, -LARGEST, LARGEST))
-
-
-def first_largest(values: Float[Array, "*batch places"]) -> Int[Array, "*batch"]:
-    """`values.argmax(-1)` as two plain reductions, which a CPU runs several times faster."""
-    count = values.shape[-1]
-    places = jnp.arange(count, dtype=jnp.float32 if count <= 2**24 else jnp.int32)
-    return jnp.where(values < values.max(-1, keepdims=True), count, places).min(-1).astype(jnp.int32)
 
 
 @jax.jit
