@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cbslice_jax.core.data import Rows
 from cbslice_jax.core.form.mixture import Mixture
-from cbslice_jax.core.patterns.grip import LOOSE
+from cbslice_jax.core.patterns.grip import LOOSE, NO_GRIP
 from cbslice_jax.core.patterns.view import View
 from cbslice_jax.core.rules.rules import NOT_GIVEN, Rules
 from cbslice_jax.core.support.numerics import IMPOSSIBLE
@@ -56,8 +56,8 @@ class Behaviour(NamedTuple):
         may_meet = self.rules.matches(row.facts, row.labels, if_unknown=~is_complete)
 
         is_first = meets & (self.precedence == self.precedence.min(where=meets, initial=len(meets)))
-        grip = self.grip.max(where=is_first, initial=LOOSE)
-        is_open = jnp.where(has_rule, may_meet & ~meets & (grip == LOOSE), self.grip >= grip)
+        grip = self.grip.max(where=is_first, initial=NO_GRIP)
+        is_open = jnp.where(has_rule, may_meet & ~meets & (grip <= LOOSE), self.grip >= grip)
         rivals, background = jnp.where(is_open, scores[:-1], IMPOSSIBLE), scores[-1]
         own = jnp.where(grip > LOOSE, jnp.logaddexp(scores[:-1], background), background)
         unclaimed = jnp.where(is_first.any(), IMPOSSIBLE, background)

@@ -31,7 +31,7 @@ FEWEST_MEMBERS = 4
 FEWEST_STARTS = 32
 STRAY = 0.6
 """A member starts as scattered if its cosine to the centre is below this share of the members' mean."""
-VARIANCE_ROWS = 25.0
+VARIANCE_ROWS = 8.0
 """A component spreads as if it had this many more ordinary members, or it would collapse on near copies."""
 LEARNING_RATE = 3e-4
 
@@ -92,13 +92,13 @@ class FormFromBehaviour:
         features, known = view(narrowed), view.known(True)
         capacity = min(len(features), self.max_errors or SAMPLED_ERRORS, SAMPLED_ERRORS)
         nodes, count = ONE_DEVICE.sample(jnp.arange(len(features)), choose(is_open), capacity)
-        members = self._communities(
+        members, skew = self._communities(
             data, unit(features), view.reference.departure(narrowed).residual, nodes, count
         )
 
         points, held = take(features, nodes), take(owns & (rule_grip == SPECIFIC), nodes)
-        pattern_grip = grip_of_patterns(members, unit(points), held)
-        members &= (pattern_grip[:, None] == SPECIFIC) | ~held.any(1)
+        pattern_grip = grip_of_patterns(members, unit(points), held, jnp.isfinite(skew))
+        members &= pattern_grip[:, None] >= take((owns * rule_grip).max(1), nodes)
         members &= members.sum(1, keepdims=True) >= (1 if self.is_exact else FEWEST_MEMBERS)
         is_fitted = (jnp.arange(capacity) < count) & (members.any(0) | ~held.any(1))
         count = is_fitted.sum(dtype=jnp.int32)
@@ -119,8 +119,8 @@ class FormFromBehaviour:
 
     def _communities(
         self, data: Data, units: Array, residuals: Array, nodes: Int[Array, " errors"], count: Int[Array, ""]
-    ) -> Bool[Array, "patterns errors"]:
-        """The members of each community, without those far from its centre.
+    ) -> tuple[Bool[Array, "patterns errors"], Float[Array, " patterns"]]:
+        """The members of each community, without those far from its centre; and its asymmetry.
 
         One has none if it is the failing side of noise, or if its region fails no more than all rows do.
         """
@@ -131,7 +131,7 @@ class FormFromBehaviour:
         )
         members = groups == jnp.arange(most)[:, None]
         if self.is_exact:
-            return members
+            return members, jnp.zeros(most)
         cosines = unit(members.astype(units.dtype) @ errors) @ errors.T
         members &= cosines > STRAY * (shares_of(members, units.dtype) * cosines).sum(1, keepdims=True)
         in_sample = jnp.zeros((most, len(units)), bool).at[:, nodes].max(members)
@@ -143,7 +143,7 @@ class FormFromBehaviour:
         )
         failing = weights * sample.is_error
         fails_more = (inside @ failing) * weights.sum() > (inside @ weights) * failing.sum()
-        return members & ((skew >= self.asymmetry) & fails_more)[:, None]
+        return members & ((skew >= self.asymmetry) & fails_more)[:, None], skew
 
     def _start(
         self, points: Array, members: Array, is_fitted: Array, known: Array, has_room: Array

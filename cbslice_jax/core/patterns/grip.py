@@ -11,7 +11,7 @@ from cbslice_jax.core.data import Data
 from cbslice_jax.core.support.blocks import sums_by, take
 from cbslice_jax.core.support.numerics import ratio
 
-LOOSE, SPECIFIC, FIRM = range(3)
+NO_GRIP, LOOSE, SPECIFIC, FIRM = range(4)
 WHOLE_CLASSES = 0.6
 """A rule that covers this share of its classes' rows says little more than their names."""
 COHERENT = 3.0
@@ -45,12 +45,15 @@ def grip_of_patterns(
     members: Bool[Array, "patterns errors"],
     units: Float[Array, "errors d"],
     held: Bool[Array, "errors rules"],
+    has_direction: Bool[Array, " patterns"],
 ) -> Int[Array, " patterns"]:
-    """Specific if a pattern is tight, and no one specific rule holds half of its members."""
+    """Specific if a pattern is tight, and no one specific rule holds half of its members.
+
+    Members that depart from their classes in no shared direction are only those classes, and have no grip.
+    """
     weights = members.astype(units.dtype)
     sizes = weights.sum(1)
     coherence = ratio(((weights @ units) ** 2).sum(1) - sizes, sizes * (sizes - 1))
     is_own = 2 * (weights @ held.astype(units.dtype)).max(1) < sizes
-    return jnp.where((coherence > COHERENT / units.shape[1] ** 0.5) & is_own, SPECIFIC, LOOSE).astype(
-        jnp.int32
-    )
+    is_specific = (coherence > COHERENT / units.shape[1] ** 0.5) & is_own
+    return jnp.select([~has_direction, is_specific], [NO_GRIP, SPECIFIC], LOOSE).astype(jnp.int32)
