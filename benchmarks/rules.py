@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import cbslice_jax as cb
 from benchmarks.timing import Comparison, measure
-from cbslice_jax.auditing.metadata import check_metadata, choose_tests, run_tests
-from cbslice_jax.auditing.rules import frequent_rules
+from cbslice_jax._inputs.metadata.facts import check_metadata, choose_tests, run_tests
 
 
 def clinic(rows: int) -> pd.DataFrame:
@@ -30,8 +30,10 @@ def search(table: pd.DataFrame) -> set[str]:
     columns = check_metadata(table.drop(columns="error"), table, rows)
     tests = choose_tests(columns)
     facts = np.hstack([np.full((rows, 1), -1, np.int8), run_tests(tests, columns, rows)])
-    first = frequent_rules(facts, np.zeros(rows, np.int32), table["error"].to_numpy(), 1, 2)[0]
-    return {tests[fact - 1]["holds" if holds else "fails"] for fact, holds in first.terms}
+    first = cb.find_rules(
+        facts, np.zeros(rows, int), table["error"].to_numpy(), num_classes=2, num_concepts=1
+    )
+    return {tests[fact - 1]["holds" if holds else "fails"] for fact, holds in first.terms(0)}
 
 
 def rules(python: Path) -> Iterator[Comparison]:

@@ -13,7 +13,7 @@ from sklearn.mixture import GaussianMixture
 import cbslice_jax as cb
 from benchmarks import baseline
 from benchmarks.timing import Comparison, measure
-from cbslice_jax.core.heads import BaseHead
+from cbslice_jax._core.heads.base import BaseHead
 
 ROWS = 8192
 BATCHES = (4, 16, 64, 256, 1024)

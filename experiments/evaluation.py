@@ -23,7 +23,7 @@ Record = dict[str, object]
 CORE_VERSION = joblib.hash(
     [
         ast.dump(ast.parse(file.read_bytes()))
-        for folder in ("core", "auditing")
+        for folder in ("_core", "_inputs")
         for file in sorted(Path(cb.__file__).with_name(folder).rglob("*.py"))
     ]
 )

@@ -4,26 +4,20 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
-import jax
-
 from cbslice_jax import __version__
-from cbslice_jax.auditing.programs import FOLDER
+from cbslice_jax._report.text import printable, shorten
 from cbslice_jax.cli import finding, fixing
-from cbslice_jax.io.text import printable, shorten
 
 BAD_INPUT, INTERRUPTED = 2, 130
 LONGEST_MESSAGE = 700
 
 
-def run(argv: Sequence[str] | None) -> int:
-    options = _parser().parse_args(argv)
+def run(options: argparse.Namespace) -> int:
     status = None
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    unset = FOLDER.set(_cache_folder())
     try:
         status = options.run(options)
         sys.stdout.flush()
@@ -37,12 +31,10 @@ def run(argv: Sequence[str] | None) -> int:
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
-    finally:
-        FOLDER.reset(unset)
     return status or 0
 
 
-def _parser() -> argparse.ArgumentParser:
+def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="cbslice", description="Find where a concept bottleneck model fails, and why."
     )
@@ -53,15 +45,5 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _cache_folder() -> Path | None:
-    """The user's own folder for compiled programs, unless JAX's cache is set up or turned off."""
-    settings = jax.config.values
-    if settings["jax_compilation_cache_dir"] is not None or not settings["jax_enable_compilation_cache"]:
-        return None
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cbslice-jax")
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.chmod(0o700)
-    except (OSError, RuntimeError):
-        return None
-    return folder if not hasattr(os, "getuid") or folder.stat().st_uid == os.getuid() else None
+def paths(options: argparse.Namespace) -> list[Path]:
+    return [value for value in vars(options).values() if isinstance(value, Path)]

@@ -2,14 +2,22 @@
 
 import argparse
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cbslice_jax.auditing.values import check_column
-from cbslice_jax.auditor import MAX_SLICES, audit
+from cbslice_jax._audit.audit import audit
+from cbslice_jax._core.config import Config
+from cbslice_jax._inputs.arguments import MAX_SLICES
+from cbslice_jax._inputs.files.reading import as_grouped, read_rows
+from cbslice_jax._inputs.names import match_names
+from cbslice_jax._inputs.values import check_column
+from cbslice_jax._report.report import load
+from cbslice_jax._report.storage.assignments import assignments_csv, replaceable_csv
+from cbslice_jax._report.storage.folder import replace_file, replaceable, resolve
+from cbslice_jax._report.text import count, printable
+from cbslice_jax._report.wording import title
 from cbslice_jax.cli.options import (
     add_column_options,
     add_command,
@@ -20,15 +28,6 @@ from cbslice_jax.cli.options import (
     tell,
     whole_number,
 )
-from cbslice_jax.core.config import Config
-from cbslice_jax.io.assignments import assignments_csv, replaceable_csv
-from cbslice_jax.io.folder import replace_file, replaceable, resolve
-from cbslice_jax.io.inputs import as_grouped, read_rows
-from cbslice_jax.io.text import count, printable
-from cbslice_jax.names import match_names
-from cbslice_jax.report import load
-from cbslice_jax.report.page import template
-from cbslice_jax.report.wording import title
 
 
 def add_commands(commands: Any) -> None:
@@ -40,6 +39,13 @@ def add_commands(commands: Any) -> None:
     add_input_options(discover)
     discover.add_argument(
         "--slices", type=whole_number(1, MAX_SLICES), metavar="N", help="default: automatic"
+    )
+    discover.add_argument(
+        "--max-slices",
+        type=whole_number(1, MAX_SLICES),
+        default=Config.max_slices,
+        metavar="N",
+        help=f"room for slices; default: {Config.max_slices}",
     )
     discover.add_argument("--paper", action="store_true", help="use the published procedure and settings")
 
@@ -55,12 +61,9 @@ def _discover(options: argparse.Namespace) -> None:
     """Find, explain and test the error slices in a model's validation outputs."""
     replaceable(options.out)
     arguments = read_input(options.input, options)
-    changes = {} if options.slices is None else {"num_slices": options.slices}
+    changes = {"max_slices": options.max_slices} | ({"num_slices": options.slices} if options.slices else {})
     config = Config.paper(**changes) if options.paper else Config(**changes)
-    with ThreadPoolExecutor(1) as background:
-        # What saving needs is loaded while XLA compiles.
-        background.submit(template, "page.html")
-        report = audit(key_of(options.seed), config=config, **arguments)
+    report = audit(key_of(options.seed), config=config, **arguments)
     report.save(options.out)
     print(report)
     print(f"\nFull report: {printable(str(options.out / 'report.html'))}", file=sys.stderr)

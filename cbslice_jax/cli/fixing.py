@@ -5,7 +5,12 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from cbslice_jax.auditor import audit
+from cbslice_jax._audit.audit import audit
+from cbslice_jax._audit.comparing import compare
+from cbslice_jax._audit.repair import repair
+from cbslice_jax._report.comparison import MANIFEST, Comparison
+from cbslice_jax._report.report import SLICE_WEIGHT, load
+from cbslice_jax._report.storage.folder import replaceable, resolve
 from cbslice_jax.cli.options import (
     add_command,
     add_input_options,
@@ -16,11 +21,6 @@ from cbslice_jax.cli.options import (
     tell,
     whole_number,
 )
-from cbslice_jax.fixing import compare, repair
-from cbslice_jax.io.folder import replaceable, resolve
-from cbslice_jax.report import load
-from cbslice_jax.report.comparison import MANIFEST, Comparison
-from cbslice_jax.report.report import SLICE_WEIGHT
 
 WORSE, UNDECIDED = 1, 3
 

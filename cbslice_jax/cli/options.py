@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from cbslice_jax.core.heads import Inputs
-from cbslice_jax.io.columns import OPTION_OF, PLAIN_COLUMNS, Naming
-from cbslice_jax.io.inputs import read_audit_arguments, read_lines
-from cbslice_jax.io.text import printable
+from cbslice_jax._core.heads.base import Inputs
+from cbslice_jax._inputs.files.columns import OPTION_OF, PLAIN_COLUMNS, Naming
+from cbslice_jax._inputs.files.reading import read_audit_arguments, read_lines
+from cbslice_jax._report.text import printable
 
 Command = Callable[[argparse.Namespace], int | None]
 """Runs a command, and returns its exit status if that is not 0."""

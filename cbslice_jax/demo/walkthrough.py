@@ -9,13 +9,13 @@ import optax
 from flax import nnx
 
 import cbslice_jax as cb
-from cbslice_jax.core.heads import BaseHead
+from cbslice_jax._core.heads.base import BaseHead
+from cbslice_jax._report import advice, wording
+from cbslice_jax._report.storage.saved import write_report
+from cbslice_jax._report.terminal import wrap
+from cbslice_jax._report.text import printable
 from cbslice_jax.demo.mnist_sum import MnistSum, packaged_splits
-from cbslice_jax.io.saved import write_report
-from cbslice_jax.io.text import printable
 from cbslice_jax.models import CBM, SmallCNN, train
-from cbslice_jax.report import causes, wording
-from cbslice_jax.report.terminal import wrap
 
 _SGD = optax.sgd(0.01, momentum=0.9)  # The paper's optimiser.
 
@@ -89,7 +89,7 @@ def planted_groups(data: MnistSum, report: cb.Report) -> str:
         errors = f"{(report.predictions != data.labels)[members].sum()} of {members.sum()}"
         if (hits := np.bincount(report.assignment[members & (report.assignment >= 0)])).size:
             found = slices[hits.argmax()]
-            share, cause = f"{hits.max()} of {found['size']}", causes.TITLES[found["cause"]]
+            share, cause = f"{hits.max()} of {found['size']}", advice.TITLES[found["cause"]]
             lines.append(row(name, errors, found["rank"], share, cause, wording.title(found)))
         else:
             lines.append(row(name, errors, "none", "", "", "").rstrip())

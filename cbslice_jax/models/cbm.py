@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from cbslice_jax.core.heads import Head, Inputs, head_input
-from cbslice_jax.core.kinds import Kinds, check_groups
+from cbslice_jax._core.heads.base import Inputs, head_input
+from cbslice_jax._core.heads.kinds import Kinds, check_groups
+from cbslice_jax._core.heads.wrapped import Head
 
 Embeddings = Float[Array, "*batch concepts 2 embedding"]
 

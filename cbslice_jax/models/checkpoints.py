@@ -17,7 +17,7 @@ import optax
 from flax import nnx
 from jaxtyping import PRNGKeyArray, PyTree, Scalar
 
-from cbslice_jax.core.support import optimisers
+from cbslice_jax._core.support import optimisers
 from cbslice_jax.models.cbm import ConceptModel
 from cbslice_jax.models.losses import Batch
 from cbslice_jax.models.stages import Stage, TrainState

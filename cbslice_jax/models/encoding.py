@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import PyTree
 from tqdm.auto import tqdm
 
-from cbslice_jax.core.support import callables
+from cbslice_jax._core.heads import callables
 
 Others = tuple[PyTree, ...] | dict[str, PyTree] | None
 

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
 
-from cbslice_jax.core.kinds import Kinds
+from cbslice_jax._core.heads.kinds import Kinds
 from cbslice_jax.models.cbm import ConceptModel
 
 # An annotation of 0 or 1 has no finite logit, so a classifier on logits is shown those of 5% and 95%.

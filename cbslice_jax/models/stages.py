@@ -12,7 +12,7 @@ import optax
 from flax import nnx
 from jaxtyping import PRNGKeyArray, Scalar
 
-from cbslice_jax.core.support import optimisers
+from cbslice_jax._core.support import optimisers
 from cbslice_jax.models.cbm import ConceptModel
 from cbslice_jax.models.losses import Batch, concept_loss, label_loss
 

@@ -10,7 +10,7 @@ import optax
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 from tqdm.auto import tqdm
 
-from cbslice_jax.frames import align_rows, is_pandas
+from cbslice_jax._inputs.frames import align_rows, is_pandas
 from cbslice_jax.models.cbm import ConceptModel
 from cbslice_jax.models.checkpoints import Checkpoints, describe_run
 from cbslice_jax.models.encoding import encode

@@ -16,7 +16,6 @@ from tests.fixtures.toys import ERRORS, plain_report, toys, write_csv, write_npz
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cbslice_jax.cli.command._cache_folder", lambda: None)
     write_npz(tmp_path / "toys.npz")
     return lambda line: (cli.main(line.split()), *capsys.readouterr())
 
@@ -104,30 +103,11 @@ def test_assign_in_a_new_process_on_three_devices(tmp_path):
     assert result["id"].tolist() == result["row"].tolist() == list(range(400))
     np.testing.assert_array_equal(result["slice"], plain_report().assign(toys()["concept_logits"]).assignment)
 
-    entries = list((tmp_path / "cbslice-jax").iterdir())
-    for entry in entries:
-        entry.write_bytes(entry.read_bytes()[:20])
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert entries and not any(entry.exists() and entry.stat().st_size == 20 for entry in entries)
 
-    stamps = [entry.stat().st_mtime_ns for entry in entries]
-    subprocess.run(command, cwd=tmp_path, env=environment, check=True, capture_output=True)
-    assert [entry.stat().st_mtime_ns for entry in (tmp_path / "cbslice-jax").iterdir()] == stamps
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "slices.csv"), result)
-
-
-def test_a_kept_program_serves_only_the_same_settings_and_reads_new_values(tmp_path):
-    def slices(*options, **changes):
-        write_npz(tmp_path / "toys.npz", **changes)
-        command = [sys.executable, "-m", "cbslice_jax.cli", "discover", "toys.npz", "--out", "out", *options]
-        environment = {key: value for key, value in os.environ.items() if "CACHE" not in key}
-        subprocess.run(command, cwd=tmp_path, env=environment | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)
-        return json.loads((tmp_path / "out" / "slices.json").read_text())["slices"]
-
-    first = slices()
-    assert slices() == first
-    assert slices(concepts=1 - toys()["concepts"]) != first
-    assert len(list((tmp_path / "cbslice-jax").iterdir())) == 1
-    slices("--paper")
-    assert len(list((tmp_path / "cbslice-jax").iterdir())) == 2
+def test_the_command_keeps_its_program_in_a_private_folder(tmp_path):
+    write_npz(tmp_path / "toys.npz")
+    command = [sys.executable, "-m", "cbslice_jax.cli", "discover", "toys.npz", "--out", "out"]
+    environment = {key: value for key, value in os.environ.items() if "CACHE" not in key}
+    subprocess.run(command, cwd=tmp_path, env=environment | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)
+    assert any(entry.name.startswith("jit__run") for entry in (tmp_path / "cbslice-jax").iterdir())
+    assert (tmp_path / "cbslice-jax").stat().st_mode & 0o777 == 0o700

@@ -20,11 +20,12 @@ EVERY_ROW = np.ones(len(LABELS), bool)
 @jax.jit
 @chex.assert_max_traces(n=1)
 def _discover(key, head, logits, concepts, labels, mask):
-    return cb.discover(key, head, logits, concepts, labels, mask=mask)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        return cb.discover(key, head, logits, concepts, labels, mask=mask)
 
 
 def discover(logits=LOGITS, concepts=CONCEPTS, labels=LABELS, mask=EVERY_ROW, head=HEAD):
-    """Fails if new data or weights trace it again, or if anything returned is not finite."""
+    """Fails under a caller's strict settings, if new data trace it again, or if anything is not finite."""
     slices = jax.device_get(_discover(KEY, head, logits, concepts, labels, mask))
     chex.assert_tree_all_finite(slices)
     return slices
@@ -44,6 +45,8 @@ def test_planted_groups_are_the_top_slices(seed):
     ranks = [np.bincount(slices.assignment[groups == group] + 1).argmax() - 1 for group in (0, 1)]
     assert max(ranks) <= 1
     assert {2, 3} <= set(slices.rules.concept[ranks[0]])
+    assert slices.confirmed[ranks].all()
+    assert (slices.cause[ranks] == cb.Cause.CONCEPTS).all()
 
 
 def test_the_summary_agrees_with_the_assignment():
@@ -137,6 +140,7 @@ def test_vmap_over_keys_and_heads():
     heads = cb.LinearHead(weights, np.stack([HEAD.bias] * 2), inputs="probs")
     both = jax.vmap(cb.discover, (0, 0, None, None, None))(keys, heads, LOGITS, CONCEPTS, LABELS)
     np.testing.assert_array_equal(both.assignment[0], discover().assignment)
+    np.testing.assert_array_equal(both.cause[0], discover().cause)
     assert both.diagnostics.num_errors[1] == (LABELS != 0).sum()
 
 
@@ -243,11 +247,12 @@ def test_bad_settings_are_refused(changes):
 
 def test_importing_is_light_and_changes_no_setting():
     script = """
-import sys, jax
-before = dict(jax.config.values)
-import cbslice_jax
-assert all(jax.config.values[name] == value for name, value in before.items())
-assert not {"flax", "orbax", "pandas", "matplotlib"} & set(sys.modules)
+import gc, os, sys, jax
+before = dict(jax.config.values), dict(os.environ), gc.isenabled()
+from cbslice_jax import audit, compare, discover, load, repair, steps
+assert all(jax.config.values[name] == value for name, value in before[0].items())
+assert (dict(os.environ), gc.isenabled()) == before[1:]
+assert not {"flax", "orbax", "pandas", "matplotlib", "jinja2", "PIL"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 

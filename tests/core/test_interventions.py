@@ -9,8 +9,8 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import cbslice_jax as cb
-from cbslice_jax.core.support import blocks
-from cbslice_jax.core.support.blocks import map_rows
+from cbslice_jax._core.support import blocks
+from cbslice_jax._core.support.blocks import map_rows
 from tests.fixtures.planted import brute_force_change
 
 CONSUME = {"logits": lambda h: h, "probs": expit, "hard": lambda h: 1.0 * (h > 0)}

@@ -6,14 +6,14 @@ import numpy as np
 from scipy.stats import norm
 from sklearn.metrics import adjusted_rand_score
 
-from cbslice_jax.core.data import Rows, Sample
-from cbslice_jax.core.form.mixture import Mixture
-from cbslice_jax.core.patterns.behaviour import log_joint
-from cbslice_jax.core.patterns.communities import Communities
-from cbslice_jax.core.patterns.mirror import asymmetry
-from cbslice_jax.core.patterns.reference import whitener
-from cbslice_jax.core.patterns.regions import held_out_cosines
-from cbslice_jax.core.support.numerics import full_precision
+from cbslice_jax._core.data import Rows, Sample
+from cbslice_jax._core.mixture.density import Mixture
+from cbslice_jax._core.patterns.behaviour import log_joint
+from cbslice_jax._core.patterns.communities import Communities
+from cbslice_jax._core.patterns.mirror import asymmetry
+from cbslice_jax._core.patterns.reference import whitener
+from cbslice_jax._core.patterns.regions import held_out_cosines
+from cbslice_jax._core.support.numerics import full_precision
 
 RNG = np.random.default_rng(0)
 

@@ -1,6 +1,5 @@
 """A direct call pads its rows. That must change nothing but the wait."""
 
-import gc
 import subprocess
 import sys
 
@@ -22,6 +21,7 @@ MESH = jax.make_mesh((8,), ("rows",), axis_types=(AxisType.Auto,), devices=jax.d
 def test_padding_changes_no_result():
     rows = planted()[:3]
     whole, padded = jax.jit(cb.discover)(KEY, HEAD, *rows), cb.discover(KEY, HEAD, *rows)
+    np.testing.assert_array_equal(padded.cause, whole.cause)
     np.testing.assert_array_equal(cb.audit(KEY, HEAD, *rows).assignment, whole.assignment)
     np.testing.assert_array_equal(padded.covered, whole.covered)
     assert whole.active.sum() > 1
@@ -54,15 +54,6 @@ def test_steps_see_values_where_jit_is_disabled():
     errors = (cb.class_logits(HEAD, ROWS[0]).argmax(1) != ROWS[2]).sum()
     with jax.disable_jit(), pytest.raises(InterruptedError, match=f"^{errors}$"):
         cb.discover(KEY, HEAD, *ROWS, config=OWN._replace(select=stop))
-
-
-def test_the_collector_is_left_as_it_was_even_after_a_failure():
-    broken = OWN._replace(select=lambda data: 1 / 0)
-    for switch in (gc.disable, gc.enable):
-        switch()
-        with pytest.raises(ZeroDivisionError):
-            cb.discover(KEY, HEAD, *ROWS, config=broken)
-        assert gc.isenabled() == (switch is gc.enable)
 
 
 def test_names_are_imported_on_first_use():

@@ -2,6 +2,7 @@ import itertools
 import math
 import re
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chi2_contingency
 
-from cbslice_jax.auditing.rules import Rule, frequent_rules
-from cbslice_jax.core.rules.rules import as_facts
-from cbslice_jax.core.rules.search import Conditions, contrast
-from cbslice_jax.core.support.blocks import choose
-from cbslice_jax.core.support.numerics import full_precision
-from cbslice_jax.core.support.sharding import Devices
+import cbslice_jax as cb
+from cbslice_jax._core.rules.rules import as_facts
+from cbslice_jax._core.rules.search import Conditions, contrast
+from cbslice_jax._core.support.blocks import choose
+from cbslice_jax._core.support.numerics import full_precision
+from cbslice_jax._core.support.sharding import Devices
 
 ROWS, CONCEPTS = 1200, 24
 seeded = settings(max_examples=15, deadline=None, derandomize=True)
@@ -22,7 +23,8 @@ seeded = settings(max_examples=15, deadline=None, derandomize=True)
 
 def rows_of_rules(concepts, is_error):
     facts, labels = as_facts(concepts), np.zeros(ROWS, np.int32)
-    return [rule.matches(facts, labels) for rule in frequent_rules(facts, labels, is_error, CONCEPTS, 2)]
+    rules = jax.device_get(cb.find_rules(facts, labels, is_error, num_classes=2))
+    return list(rules.matches(facts, labels).T[~rules.is_empty])
 
 
 def test_contrast_is_half_the_g_statistic():
@@ -40,7 +42,7 @@ def test_contrast_keeps_its_precision_at_a_hundred_million_rows():
 
 
 def test_the_search_keeps_to_its_memory_on_an_accelerator(monkeypatch):
-    monkeypatch.setattr("cbslice_jax.core.support.blocks.on_cpu", lambda: False)
+    monkeypatch.setattr("cbslice_jax._core.support.blocks.on_cpu", lambda: False)
 
     @full_precision
     def search(bits):
@@ -77,7 +79,8 @@ def test_a_rule_that_was_found_within_one_class_names_it():
     rng = np.random.default_rng(0)
     facts, labels = as_facts(np.float32(rng.random((ROWS, CONCEPTS)) < 0.25)), np.int32(np.arange(ROWS) % 2)
     is_error = rng.random(ROWS) < np.select([labels == 1, facts[:, 3] == 1], [0.7, 0.3], 0.02)
-    assert frequent_rules(facts, labels, is_error, CONCEPTS, 2) == [Rule(1, ()), Rule(0, ((3, True),))]
+    rules = jax.device_get(cb.find_rules(facts, labels, is_error, num_classes=2))
+    assert [(rules.label[i], rules.terms(i)) for i in range(3)] == [(1, []), (0, [(3, True)]), (-1, [])]
 
 
 def test_random_errors_seldom_get_a_seed():
@@ -118,5 +121,15 @@ def test_bitsets_count_what_brute_force_counts(seed, error_rate):
     (hits, size), rules = jax.device_get(counted(facts, labels, usable, is_error, numbers))
     meets = rules.matches(facts, labels) & usable[:, None]
     np.testing.assert_array_equal([hits, size], [meets[is_error].sum(0), meets.sum(0)])
-    on_host = [Rule.at(rules, index).matches(facts, labels) for index in range(len(numbers))]
+    on_host = [rules.at(index).matches(facts, labels)[:, 0] for index in range(len(numbers))]
     np.testing.assert_array_equal(np.transpose(on_host), rules.matches(facts, labels))
+
+
+def test_the_search_gives_the_same_rules_on_a_mesh():
+    rng = np.random.default_rng(0)
+    facts, labels = np.int8(rng.random((ROWS, CONCEPTS)) < 0.4), np.zeros(ROWS, np.int32)
+    is_error = (facts[:, 2] > facts[:, 5]) | (rng.random(ROWS) < 0.05)
+    rows, mask = cb.shard_rows(jax.make_mesh((8,), ("rows",)), (facts, labels, is_error))
+    rules = jax.device_get(cb.find_rules(*rows, num_classes=2, mask=mask))
+    assert rules.terms(0) == [(2, True), (5, False)]
+    chex.assert_trees_all_equal(rules, jax.device_get(cb.find_rules(facts, labels, is_error, num_classes=2)))

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import cbslice_jax as cb
-from cbslice_jax.core.data import SAMPLED_CORRECT
+from cbslice_jax._core.data import SAMPLED_CORRECT
 from tests.fixtures.planted import HEAD, WEIGHT, planted
 
 KEY = jax.random.key(0)
@@ -49,6 +50,7 @@ def test_eight_devices_agree_with_one_and_exchange_no_rows():
 
     assert (np.asarray(sharded.assignment)[:60_003] == single.assignment).mean() > 0.9995
     np.testing.assert_array_equal(sharded.rules.concept[:2], single.rules.concept[:2])
+    np.testing.assert_array_equal(sharded.cause[:2], single.cause[:2])
     np.testing.assert_allclose(sharded.informativeness, single.informativeness, atol=1e-2)
     assert sharded.assignment.sharding.is_equivalent_to(mask.sharding, 1)
     # The largest is the sample of correct rows, whatever the number of rows.
@@ -77,7 +79,12 @@ def test_rows_that_do_not_divide_need_no_padding_by_the_caller():
 @pytest.mark.parametrize(
     ("platform", "config"), [("tpu", cb.Config()), ("cuda", cb.Config()), ("tpu", cb.Config.paper())]
 )
-def test_discover_lowers_for_accelerators_in_full_precision(platform, config):
+def test_discover_lowers_for_accelerators_in_full_precision(platform, config, monkeypatch, request):
+    # Exporting leaves the default back end as it is, and that is what chooses the branches.
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    monkeypatch.setattr(jax.lax, "switch", switch := mock.Mock(wraps=jax.lax.switch))
+    request.addfinalizer(jax.clear_caches)
+    jax.clear_caches()
     rows, mask = cb.shard_rows(mesh_of(8), planted()[:3])
     exported = jax.export.export(jax.jit(cb.discover), platforms=[platform])(
         KEY, HEAD, *rows, mask=mask, config=config
@@ -86,6 +93,7 @@ def test_discover_lowers_for_accelerators_in_full_precision(platform, config):
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
     assert exported.nr_devices == 8
     assert "callback" not in text
+    assert {len(call.args[1]) for call in switch.call_args_list} == {1}, "only a CPU chooses among sizes"
     assert products
     assert all("HIGHEST" in line for line in products)
 

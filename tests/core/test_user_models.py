@@ -11,7 +11,7 @@ from flax import linen, nnx
 from jax import lax
 
 import cbslice_jax as cb
-from cbslice_jax.core.form.optimise import Parameters, Training
+from cbslice_jax._core.mixture.training import Parameters, Training
 from cbslice_jax.models.cbm import ReluClassifier
 
 KEY = jax.random.key(0)

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cbslice_jax.auditing.sources import read_image
-from cbslice_jax.io.text import percent
-from cbslice_jax.report.page import render_page
+from cbslice_jax._inputs.sources import read_image
+from cbslice_jax._report.page import render_page
+from cbslice_jax._report.text import percent
 from tests.fixtures.toys import CLASSES, CONCEPTS, audited
 
 MARKUP = '"><img src=x.png></script>\x1b[2J\u202e'

@@ -1,0 +1,1 @@
+"""`audit`, `compare` and `repair`: check the input, call the core, and name what comes back."""

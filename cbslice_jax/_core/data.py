@@ -1,0 +1,310 @@
+"""The validation set as the steps see it: without padding, bad rows or devices."""
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeVar
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
+
+from cbslice_jax._core.heads.base import BaseHead
+from cbslice_jax._core.interventions import num_classes, with_span
+from cbslice_jax._core.rules.rules import as_facts
+from cbslice_jax._core.rules.search import Conditions
+from cbslice_jax._core.support.blocks import (
+    Chosen,
+    blocks_for,
+    choose,
+    map_rows,
+    rows_per_block,
+    sums_by,
+    take,
+)
+from cbslice_jax._core.support.numerics import as_float, finite, shares_of
+from cbslice_jax._core.support.shapes import check_classes, check_logits, check_shape
+from cbslice_jax._core.support.sharding import Devices
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+SAMPLED_ERRORS, SAMPLED_CORRECT = 4096, 12288
+
+
+class Status(enum.IntFlag):
+    """What `discover` found in the values, as bit flags. Rows with bad values are left out.
+
+    >>> Status(6)
+    <Status.NAN_LOGITS|BAD_LABELS: 6>
+    """
+
+    OK = 0
+    NO_ERRORS = 1
+    """No row is misclassified, so there is no slice."""
+    NAN_LOGITS = 2
+    BAD_LABELS = 4
+    """A label or given prediction is not one of the head's classes."""
+    BAD_CONCEPTS = 8
+    """An annotation lies outside [0, 1]."""
+    BAD_HEAD = 16
+    """The head returned NaN or +inf."""
+    DIVERGED = 32
+    """The optimiser left the finite numbers; the slices are those of its last finite epoch."""
+    FULL = 64
+    """The capacity for slices ran out, so some may be missing: raise `Config.max_slices`."""
+
+
+class Rows(NamedTuple):
+    """What is known of each row, in JAX or NumPy arrays.
+
+    Unknown annotations are NaN, and unknown classes and metadata −1.
+    """
+
+    logits: Float[Any, "*rows concepts"]
+    concepts: Float[Any, "*rows concepts"]
+    labels: Int[Any, "*rows"]
+    predictions: Int[Any, "*rows"]
+    metadata: Int[Any, "*rows tests"] | None = None
+    subjects: Int[Any, "*rows"] | None = None
+    assignment: Int[Any, "*rows"] | None = None
+
+    @property
+    def facts(self) -> Int[Array, "*rows facts"]:
+        return as_facts(self.concepts, self.metadata)
+
+    @classmethod
+    def checked(
+        cls,
+        concept_logits: ArrayLike,
+        concepts: ArrayLike | None,
+        labels: ArrayLike | None,
+        predictions: ArrayLike | None,
+        metadata: ArrayLike | None,
+        subjects: ArrayLike | None = None,
+        assignment: ArrayLike | None = None,
+    ) -> Self:
+        """Checks shapes, casts, and marks whatever is `None` as unknown."""
+        check_logits(concept_logits)
+        logits = as_float(concept_logits)
+        check_shape("concepts", concepts, *logits.shape)
+        check_classes("labels", labels, len(logits))
+        check_classes("predictions", predictions, len(logits))
+        check_shape("subjects", subjects, len(logits))
+        check_shape("assignment", assignment, len(logits))
+        if subjects is not None and not jnp.issubdtype(jnp.result_type(subjects), jnp.integer):
+            raise ValueError("`subjects` must be integers; `audit` takes names as well.")
+        if metadata is not None:
+            check_shape("metadata", metadata, len(logits), jnp.shape(metadata)[-1])
+            metadata = jnp.nan_to_num(metadata, nan=-1).astype(jnp.int8)
+
+        def as_classes(values: ArrayLike | None) -> Int[Array, " rows"]:
+            if values is None:
+                return jnp.full_like(logits[:, 0], -1, jnp.int32)
+            values = jnp.ravel(values)
+            return jnp.where(values == values.astype(jnp.int32), values.astype(jnp.int32), -1)
+
+        subjects = None if subjects is None else jnp.asarray(subjects).astype(int)
+        given = None if assignment is None else as_classes(assignment)
+        known = jnp.full_like(logits, jnp.nan) if concepts is None else jnp.asarray(concepts, logits.dtype)
+        return cls(logits, known, as_classes(labels), as_classes(predictions), metadata, subjects, given)
+
+
+class Sample(NamedTuple):
+    """A bounded number of rows, the same on every device. The first `size` are real, and the rest zeros."""
+
+    rows: Rows
+    context: PyTree
+    size: Int[Array, ""]
+
+    @property
+    def is_real(self) -> Bool[Array, " rows"]:
+        return jnp.arange(len(self.rows.labels)) < self.size
+
+    @property
+    def shares(self) -> Float[Array, " rows"]:
+        """Weights that make `shares @ values` the mean over the real rows."""
+        return shares_of(self.is_real, self.rows.logits.dtype)
+
+    @property
+    def is_error(self) -> Bool[Array, " rows"]:
+        return self.is_real & (self.rows.labels != self.rows.predictions)
+
+    @property
+    def is_correct(self) -> Bool[Array, " rows"]:
+        return self.is_real & (self.rows.labels == self.rows.predictions)
+
+
+def _numbered(devices: Devices, subjects: Int[Array, " rows"]) -> Int[Array, " rows"]:
+    """Numbers below the count of all rows. A row with a negative subject is its own."""
+    rows = jnp.arange(len(subjects), dtype=jnp.int32)
+    subjects = jnp.where(subjects < 0, -1 - rows - devices.before(jnp.int32(len(rows))), subjects)
+    return jnp.searchsorted(jnp.sort(devices.gathered(subjects)), subjects).astype(jnp.int32)
+
+
+def _sample(devices: Devices, rows: Rows, context: PyTree, chosen: Chosen, limit: int | None) -> Sample:
+    most = len(chosen.order) * devices.size
+    (rows, context), size = devices.sample((rows, context), chosen, min(most, limit or most))
+    return Sample(rows._replace(logits=finite(rows.logits)), context, size)
+
+
+def _errors_then_correct(
+    devices: Devices, rows: Rows, context: PyTree, errors: Chosen, correct: Chosen
+) -> Sample:
+    first = _sample(devices, rows, context, errors, SAMPLED_ERRORS)
+    second = _sample(devices, rows, context, correct, SAMPLED_CORRECT)
+    places = jnp.arange(min(len(rows.labels) * devices.size, SAMPLED_ERRORS + SAMPLED_CORRECT))
+    places = jnp.where(places < first.size, places, places - first.size + len(first.is_real))
+    both = jax.tree.map(lambda one, other: jnp.concatenate([one, other]), first[:2], second[:2])
+    rows, context = take(both, places)
+    return Sample(rows, context, first.size + second.size)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Data:
+    """What each step of a `Recipe` receives. Whatever it returns is the same on every device.
+
+    Attributes:
+      head: the model's head.
+      num_classes: how many classes it tells apart.
+      class_sizes: how many usable rows have each label.
+      num_errors: how many are misclassified.
+      is_annotated: whether any annotation is known.
+      conditions: the rows that meet each condition that a rule can have.
+      sample: up to 4,096 errors, followed by up to 12,288 correct rows.
+      status: `Status` flags for the values.
+      rows, is_usable: this device's own rows, and which of them are neither padding nor bad.
+    """
+
+    head: BaseHead
+    num_classes: int = dataclasses.field(metadata={"static": True})
+    class_sizes: Int[Array, " classes"]
+    num_errors: Int[Array, ""]
+    is_annotated: Bool[Array, ""]
+    conditions: Conditions
+    sample: Sample
+    status: Int[Array, ""]
+    rows: Rows
+    is_usable: Bool[Array, " rows"]
+    _context: PyTree
+    _correct: Chosen
+    _errors: Chosen
+    _devices: Devices = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def screened(
+        cls, devices: Devices, head: BaseHead, rows: Rows, context: PyTree, mask: Array, predict: bool
+    ) -> Self:
+        """This device's rows, without those that have bad values."""
+        classes = num_classes(head, rows.logits, context)
+
+        def screen(row: Rows, context: PyTree) -> tuple[Int[Array, ""], Int[Array, ""]]:
+            outputs = head(finite(row.logits), context)
+            prediction = lax.argmax(outputs, 0, jnp.int32) if predict else row.predictions
+            has_nan = jnp.isnan(row.logits).any()
+            faults = {
+                Status.NAN_LOGITS: has_nan,
+                Status.BAD_LABELS: (jnp.minimum(row.labels, prediction) < 0)
+                | (jnp.maximum(row.labels, prediction) >= classes),
+                Status.BAD_CONCEPTS: ((row.concepts < 0) | (row.concepts > 1)).any(),
+                Status.BAD_HEAD: ~jnp.isfinite(outputs).all() & ~has_nan,
+            }
+            return prediction, sum((flag.value * found for flag, found in faults.items()), jnp.int32(0))
+
+        block = rows_per_block(max(rows.logits.shape[1], classes) // 16 + 1)
+        predictions, faults = map_rows(screen, rows, context, block=block)
+        flags = jnp.array(list(Status), jnp.int32)
+        status = devices.largest((jnp.where(mask, faults, 0)[:, None] & flags).max(0)).sum(dtype=jnp.int32)
+
+        rows, usable = rows._replace(predictions=predictions), mask & (faults == 0)
+        is_right = predictions == rows.labels
+        correct, wrong = choose(usable & is_right), choose(usable & ~is_right)
+        sizes, errors = devices.total((sums_by(rows.labels, usable.astype(jnp.int32), classes), wrong.size))
+        head = with_span(devices, head, rows.logits, usable)
+        is_annotated = devices.total((~jnp.isnan(rows.concepts).all(1) & usable).sum(dtype=jnp.int32)) > 0
+        conditions = Conditions.of(
+            rows.facts, rows.labels, rows.logits.shape[1], classes, usable, wrong, devices
+        )
+        if rows.subjects is not None:
+            rows = rows._replace(subjects=_numbered(devices, rows.subjects))
+        local = rows, usable, context, correct, wrong, devices
+        status |= Status.NO_ERRORS.value * (errors == 0)
+        sample = _errors_then_correct(devices, rows, context, wrong, correct)
+        return cls(head, classes, sizes, errors, is_annotated, conditions, sample, status, *local)
+
+    @property
+    def predictions(self) -> Int[Array, " rows"]:
+        """Those of this device's rows."""
+        return self.rows.predictions
+
+    @property
+    def sample_weights(self) -> Float[Array, " rows"]:
+        """How many rows each one of `sample` stands for."""
+        sample, dtype = self.sample, self.sample.rows.logits.dtype
+        errors, correct = self.num_errors, self.class_sizes.sum() - self.num_errors
+        return errors * shares_of(sample.is_error, dtype) + correct * shares_of(sample.is_correct, dtype)
+
+    def in_sample(self, values: Array, otherwise: int) -> Array:
+        """A value of each of this device's errors, placed as in `sample`."""
+        capacity = min(self.num_rows, SAMPLED_ERRORS)
+        sampled = self._devices.sample(values, self._errors, capacity)[0]
+        return jnp.where(
+            self.sample.is_error, jnp.pad(sampled, (0, len(self.sample.is_error) - capacity)), otherwise
+        )
+
+    @property
+    def num_rows(self) -> int:
+        """A bound on the number of rows, known while tracing."""
+        return len(self._errors.order) * self._devices.size
+
+    def errors(self, limit: int | None = 4096) -> Sample:
+        """All misclassified rows, or `limit` of them from all over the data."""
+        return _sample(self._devices, self.rows, self._context, self._errors, limit)
+
+    def correct(self, limit: int | None = 4096) -> Sample:
+        """The same for the rows that the model gets right."""
+        return _sample(self._devices, self.rows, self._context, self._correct, limit)
+
+    def over_errors(
+        self,
+        function: Callable[[Rows, PyTree, Any, Bool[Array, " block"]], tuple[T, U]],
+        extra: Any,
+        cost: int,
+    ) -> tuple[T, U]:
+        """Calls `function(rows, context, extra, is_real) -> (per_row, sums)` on blocks of all the errors.
+
+        Args:
+          extra: more per-row arrays of this device.
+          cost: the size of a row's largest intermediate.
+
+        Returns:
+          This device's per-row results, with zeros for other rows, and the sums over all devices.
+        """
+        (errors, count), length = self._errors, len(self._errors.order)
+        block = min(length, max(64, rows_per_block(cost)), max(256, length // 16))
+
+        @jax.jit
+        def on_block(step: Int[Array, ""]) -> tuple[Int[Array, " block"], tuple[T, U]]:
+            places = step * block + jnp.arange(block)
+            index = take(errors, jnp.minimum(places, count - 1))
+            rows, context, more = take((self.rows, self._context, extra), index)
+            results = function(rows._replace(logits=finite(rows.logits)), context, more, places < count)
+            return jnp.where(places < count, index, length), results
+
+        def add_block(step: Int[Array, ""], state: tuple[T, U]) -> tuple[T, U]:
+            index, (per_row, sums) = on_block(step)
+            return (
+                jax.tree.map(lambda whole, part: whole.at[index].set(part, mode="drop"), state[0], per_row),
+                jax.tree.map(jnp.add, state[1], sums),
+            )
+
+        per_row, sums = on_block.eval_shape(jax.ShapeDtypeStruct((), jnp.int32))[1]
+        chex.assert_tree_shape_prefix(per_row, (block,))
+        per_row = jax.tree.map(lambda part: jnp.zeros((length, *part.shape[1:]), part.dtype), per_row)
+        start = per_row, jax.tree.map(jnp.zeros_like, sums)
+        per_row, sums = lax.fori_loop(np.int32(0), blocks_for(count, block), add_block, start)
+        return per_row, self._devices.total(sums)

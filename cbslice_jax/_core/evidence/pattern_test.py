@@ -1,0 +1,119 @@
+"""Tests whether a pattern's region fails more often than other rows on which the model is equally sure.
+
+The test starts from one member, and grows a region around it. Each step takes the nearest rows by their
+logits alone, bets that they are errors, and only then lets them move the region. If the model's sureness is
+all that bears on whether a row fails, the bets are fair, and by Ville's inequality the winnings reach w with
+a chance of at most 1 / w. The p-value allows for every error that could have been the start.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from cbslice_jax._core.data import Data
+from cbslice_jax._core.evidence.rule_test import PATTERNS_SHARE, Tally
+from cbslice_jax._core.members import Members
+from cbslice_jax._core.patterns.mirror import asymmetry
+from cbslice_jax._core.patterns.regions import held_out_cosines
+from cbslice_jax._core.support.blocks import for_each, map_rows, rows_per_block, take
+from cbslice_jax._core.support.numerics import ratio, unit
+
+STARTS, STEPS, ROWS_A_STEP = 3, 10, 12
+STAKES = np.array([0.1, 0.3, 0.6, 0.9], np.float32)
+"""The chances that the cause breaks a row. A bet is placed on each."""
+REPULSION = 0.3
+"""An error draws the region towards it, and a correct row pushes it away by this much."""
+QUANTILES = np.array([0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.25, 0.4, 0.6], np.float32)
+"""Rows between two of these quantiles of the margin are equally sure."""
+PRIOR_ROWS = 5.0
+LEAST_ASYMMETRY = 3.0
+"""Heavy-tailed noise gives errors on which the model is sure, and only their mirror images show it."""
+
+
+def test_patterns(data: Data, members: Members, is_pattern: Bool[Array, " slices"]) -> Tally:
+    """The test of each pattern, and its region's rows, each counted as if it had not shaped the region."""
+    sample, weights, slicer = data.sample, data.sample_weights, members.slicer
+    narrowed, in_sample = slicer.selection.narrow(sample.rows, slicer.kinds), members.in_sample
+    units, level = unit(slicer.regions.outlook(narrowed.logits)), _sureness(data)
+
+    cosines = held_out_cosines(units, in_sample)
+    inside = (cosines >= slicer.regions.edge[:, None]) & sample.is_real
+    levels = jax.nn.one_hot(level, len(QUANTILES) + 1, dtype=units.dtype)
+
+    def rate_if_as_sure(weights: Float[Array, " rows"]) -> Float[Array, "slices levels"]:
+        """That of the rows outside each region. Where those are few, the region's own stand in."""
+        rows, errors = levels * weights[:, None], levels * (weights * sample.is_error)[:, None]
+        overall, outside = (errors.sum(0) + 0.5) / (rows.sum(0) + 1), (~inside).astype(units.dtype)
+        return (outside @ errors + PRIOR_ROWS * overall) / (outside @ rows + PRIOR_ROWS)
+
+    chances = rate_if_as_sure(sample.is_real.astype(units.dtype))
+
+    def log_winnings(index: Int[Array, ""]) -> Float[Array, ""]:
+        own, chance = take(in_sample, index), take(take(chances, index), level)
+        starts = lax.top_k(jnp.where(own, take(cosines, index), -2), min(STARTS, len(own)))[1]
+        return (
+            jax.vmap(lambda start: _bet(data, units, chance, own, start))(starts) * take(own, starts)
+        ).max()
+
+    residuals = members.view.reference.departure(narrowed).residual
+    is_skewed = asymmetry(residuals, in_sample, sample, weights, data.num_classes) >= LEAST_ASYMMETRY
+    winnings = for_each(log_winnings, is_pattern & is_skewed, block=4)
+    log_p = jnp.log(jnp.maximum(sample.is_error.sum(), 1)) - math.log(PATTERNS_SHARE) - winnings
+
+    shares = inside.astype(weights.dtype)
+    rows, independence = shares @ weights, jnp.ones_like(weights)
+    if (subjects := sample.rows.subjects) is not None:
+        sizes = jax.ops.segment_sum(sample.is_real.astype(weights.dtype), subjects, data.num_rows)
+        independence = ratio(independence, take(sizes, subjects))
+    usual_rate = ratio(((shares * weights) @ levels * rate_if_as_sure(weights)).sum(1), rows)
+    tally = Tally(
+        rows, shares @ (weights * sample.is_error), usual_rate, shares @ independence, jnp.minimum(log_p, 0)
+    )
+    return jax.tree.map(jnp.float32, tally)
+
+
+def _sureness(data: Data) -> Int[Array, " rows"]:
+    """Each sampled row's level, by the margin between its two likeliest classes."""
+    sample = data.sample
+    block = rows_per_block(max(data.num_classes, sample.rows.logits.shape[1]))
+    margins = map_rows(data.head.margin, sample.rows.logits, sample.context, block=block)
+    ordered = jnp.sort(jnp.where(sample.is_real, margins, jnp.inf))
+    return (margins[:, None] > take(ordered, (QUANTILES * sample.size).astype(jnp.int32))).sum(1)
+
+
+def _bet(
+    data: Data,
+    units: Float[Array, "rows d"],
+    chance: Float[Array, " rows"],
+    members: Bool[Array, " rows"],
+    start: Int[Array, ""],
+) -> Float[Array, ""]:
+    """Log of the most that the bets win while most of the errors that they won on are members."""
+    is_error = data.sample.is_error
+    subjects = data.sample.rows.subjects
+    subjects = jnp.arange(len(units)) if subjects is None else subjects
+
+    def step(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        direction, is_open = state
+        cosines, nearest = lax.top_k(
+            jnp.where(is_open, units @ direction, -jnp.inf), min(ROWS_A_STEP, len(units))
+        )
+        # A subject is bet on once, at its nearest row.
+        drawn = take(subjects, nearest)
+        counts = jnp.isfinite(cosines) & ~jnp.tril(drawn[:, None] == drawn, -1).any(1)
+        direction += (jnp.where(take(is_error, nearest), 1, -REPULSION) * counts).astype(units.dtype) @ take(
+            units, nearest
+        )
+        return (direction, is_open & (subjects != drawn[:, None]).all(0)), (nearest, counts)
+
+    first = take(units, start), data.sample.is_real & (subjects != take(subjects, start))
+    rows, counts = (each.ravel() for each in lax.scan(step, first, length=STEPS)[1])
+    failed, usual = take(is_error, rows) & counts, take(chance, rows)[:, None]
+    gains = jnp.where(failed[:, None], jnp.log1p(STAKES * (1 - usual) / usual), np.log1p(-STAKES))
+    wealth = jax.nn.logsumexp(jnp.cumsum(gains * counts[:, None], 0), 1) - math.log(len(STAKES))
+    is_about_slice = 2 * jnp.cumsum(take(members, rows) & counts) >= jnp.cumsum(failed)
+    return wealth.max(where=is_about_slice, initial=0)

@@ -1,0 +1,1 @@
+"""A model's head, and how its concepts are read and intervened on."""

@@ -1,0 +1,1 @@
+"""The paper's mixture: its density, its loss, and the optax fit."""

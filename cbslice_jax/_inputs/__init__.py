@@ -1,0 +1,1 @@
+"""Users' arrays, frames and files, checked once into rows and a vocabulary."""

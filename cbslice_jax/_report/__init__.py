@@ -1,0 +1,1 @@
+"""The findings, their wording, the pages, and how they are stored."""

@@ -1,0 +1,119 @@
+"""Why a slice fails and what to try, in plain sentences."""
+
+from cbslice_jax._report.findings import Entry, Findings, SliceFindings
+from cbslice_jax._report.text import count, listing, percent
+
+TITLES = {"concepts": "Misread concepts", "head": "The head", "unclear": "Cause unclear"}
+MEANINGS = {
+    "concepts": "The encoder gets concepts wrong.",
+    "head": "It fails even with the right concepts.",
+    "unclear": "The test was mixed, or could not be run.",
+}
+CORRECTIONS = {
+    "typical": "Every concept to its typical logit",
+    "peers": "Logits of rows with the same annotations",
+    "misread": "Only the misread concepts",
+}
+RARE_SHARE = 0.02
+# If fewer rows with a combination share one label, the concepts cannot tell the classes apart.
+DECISIVE_SHARE = 0.8
+
+_UNCLEAR = {
+    "leakage": (
+        "The test cannot be trusted here: the head reads more from the concepts than present or absent, "
+        "so correcting them also breaks rows that were right.",
+        "Look at the examples. A head trained on hard concepts would settle the question.",
+    ),
+    "few_annotations": (
+        "Too few of these rows' concepts are annotated to test the cause.",
+        "Annotate these rows' concepts and run again.",
+    ),
+    "weak_stand_in": (
+        "The stand-in head does not reproduce the model well enough here to test the cause.",
+        "Run again with the model's own head.",
+    ),
+}
+
+
+def explanation(found: SliceFindings, findings: Findings) -> tuple[str, str]:
+    """Why the slice fails, and what to try."""
+    if found["cause"] == "concepts":
+        why, advice = _blame_concepts(found, findings)
+    elif found["cause"] == "head":
+        why, advice = _blame_head(found, findings)
+    elif found["reason"] == "mixed":
+        why = f"The evidence is mixed: correcting the concepts fixes {percent(found['repaired'])} of these."
+        advice = "Look at the examples: the slice may hold two kinds of failure."
+    else:
+        why, advice = _UNCLEAR[found["reason"]]
+    advice = advice if found["confirmed"] else "Check it on more rows before acting."
+    tested = found["rests_on_stand_in"] and found["repaired"] is not None
+    return why + " (Tested on the stand-in head.)" * tested, advice
+
+
+def _culprits(culprits: list[Entry], findings: Findings) -> str:
+    """Such as "red, round (false positives) and blue (false negative)"."""
+    faint = {"false positive": "too high", "false negative": "too low"}
+    by_kind: dict[str, list[str]] = {}
+    for each in culprits:
+        is_misread = each["misread"] and findings["head_inputs"] != "scores"
+        by_kind.setdefault(each["kind"] if is_misread else faint[each["kind"]], []).append(each["concept"])
+    return listing(
+        [
+            f"{', '.join(names)} ({kind}{'s' * (len(names) > 1 and kind in faint)})"
+            for kind, names in by_kind.items()
+        ]
+    )
+
+
+def _blame_concepts(found: SliceFindings, findings: Findings) -> tuple[str, str]:
+    some, every = found["repaired_by_culprits"] or 0, found["repaired"] or 0
+    if some < every / 2:
+        why = f"Correcting all concepts fixes {percent(every)} of these errors"
+        why += f", but no few are to blame: the best few fix {percent(some)}." if found["culprits"] else "."
+        return (
+            why,
+            "The encoder misreads these rows as a whole: train it on more like them, "
+            "rather than on single concepts.",
+        )
+    why = f"Correcting {_culprits(found['culprits'], findings)} fixes {percent(some)} of these errors"
+    why += f"; correcting all concepts fixes {percent(every)}." if every > some + 0.05 else "."
+    if found["rule"]:
+        return (
+            why,
+            "Train the encoder on more such rows, or weight them up with training_weights. "
+            "Then run cbslice compare.",
+        )
+    return (
+        why,
+        "See what the examples share, and train the encoder on more like them. Then run cbslice compare.",
+    )
+
+
+def _blame_head(found: SliceFindings, findings: Findings) -> tuple[str, str]:
+    if found["reason"] == "concepts_right":
+        why = f"The concepts are read correctly in {percent(found['concepts_right'])} of these errors"
+        why += (
+            "." if found["repaired"] is None else f", and correcting them fixes {percent(found['repaired'])}."
+        )
+    else:
+        why = f"Correcting the concepts fixes {percent(found['repaired'])} of these errors."
+    advice = "Refit the head with cbslice repair, and check these rows' labels."
+    combination = found["combination"]
+    if combination is None or combination["rows"] == 0:
+        return why, advice
+    rows, total = combination["rows"], findings["rows"]
+    why += f" The combination {' + '.join(combination['terms'])} occurs in {rows:,} of {count(total, 'row')}"
+    if combination["training_rows"] is not None:
+        rows, total = combination["training_rows"], findings["training_rows"] or 0
+        why += f", and in {rows:,} of {count(total, 'training row')}"
+    if combination["same_label"] < DECISIVE_SHARE * combination["rows"]:
+        why += (
+            f"; only {percent(combination['same_label'] / combination['rows'])} of them here have this label"
+        )
+        advice = "Check these rows' labels, or add a concept that tells these classes apart."
+    elif rows <= RARE_SHARE * total:
+        advice = "Refit the head with this rare combination weighted up: run cbslice repair."
+    else:
+        advice = "The combination is not rare: refit the head with cbslice repair, or make it larger."
+    return why + ".", advice

@@ -1,0 +1,1 @@
+"""The output folder, and the migrations from its earlier formats."""

@@ -1,0 +1,45 @@
+"""The findings as text for a terminal."""
+
+import textwrap
+
+from cbslice_jax._report import advice, wording
+from cbslice_jax._report.findings import Findings, SliceFindings
+from cbslice_jax._report.text import count, printable
+
+WIDTH = 100
+DETAILED_SLICES = 5
+
+
+def render_text(findings: Findings, detailed: int = DETAILED_SLICES) -> str:
+    blocks = [wrap("", wording.overview(findings))]
+    blocks += [wrap("Note: ", note) for note in wording.caveats(findings)]
+    blocks += [_details(found, findings) for found in findings["slices"][:detailed]]
+    if rest := findings["slices"][detailed:]:
+        blocks.append("\n".join(map(one_line, rest)))
+    return "\n\n".join(blocks)
+
+
+def wrap(lead: str, text: str) -> str:
+    return textwrap.fill(
+        printable(text), WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
+    )
+
+
+def one_line(found: SliceFindings) -> str:
+    status = f"cause: {found['cause']}" + "; not confirmed" * (not found["confirmed"])
+    return wrap(
+        f"Slice {found['rank']}: ", f"{wording.title(found)} ({count(found['size'], 'error')}; {status})"
+    )
+
+
+def _details(found: SliceFindings, findings: Findings) -> str:
+    why, remedy = advice.explanation(found, findings)
+    fields = {
+        "errors": wording.members(found, findings),
+        "real?": wording.evidence(found, findings),
+        "keywords": ", ".join(wording.keyword(each, findings) for each in found["keywords"]),
+        "cause": f"{found['cause']}. {why}",
+        "try": remedy,
+    }
+    lines = [wrap(f"  {name:<10}", text) for name, text in fields.items() if text]
+    return "\n".join([wrap(f"Slice {found['rank']}: ", wording.title(found)), *lines])

@@ -1,0 +1,228 @@
+"""The findings in plain sentences, shared by the page and the terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cbslice_jax._report.findings import Entry, Findings, SliceFindings
+from cbslice_jax._report.text import count, listing, percent
+
+HEAD_INPUTS = {
+    "logits": "concept logits",
+    "probs": "concept probabilities",
+    "hard": "concepts as 0 or 1",
+    "scores": "concept scores",
+}
+
+
+def overview(findings: Findings) -> str:
+    rows, errors, slices = findings["rows"], findings["errors"], findings["slices"]
+    if errors == 0:
+        return f"The model is right on all {count(rows, 'row')}, so there are no errors to slice."
+    accuracy = (
+        f"{findings['accuracy']:.1%}" if findings["accuracy"] < 0.999 else percent(findings["accuracy"])
+    )
+    opening = f"The model is right on {accuracy} of {count(rows, 'row')}."
+    if not slices:
+        return (
+            f"{opening} Its {count(errors, 'error')} {'are' if errors > 1 else 'is'} scattered: "
+            "no slice was found."
+        )
+    confirmed, scattered = sum(each["confirmed"] for each in slices), findings["unassigned_errors"]
+    return (
+        f"{opening} Of its {count(errors, 'error')}, "
+        f"{f'{errors - scattered:,}' if scattered else 'all'} fall into "
+        f"{count(len(slices), 'slice')}, of which {confirmed or 'none'} "
+        f"{'are' if confirmed > 1 else 'is'} confirmed as more than chance."
+        + f" The other {scattered:,} {'are' if scattered > 1 else 'is'} scattered."
+        * (scattered > 0)
+    )
+
+
+def caveats(findings: Findings) -> list[str]:
+    """What was left out, or rests on something less than the model itself."""
+    notes = []
+    if stand_in := findings["stand_in"]:
+        rows, agreement = stand_in["held_out_rows"], stand_in["agreement"]
+        measured = f"agrees with them on {percent(agreement)} of {count(rows, 'held-out row')}"
+        notes.append(
+            f"No head was given, so a linear stand-in that takes {HEAD_INPUTS[stand_in['inputs']]} was "
+            "fitted to the predictions. "
+            f"It {measured if rows else 'could not be checked on so few rows'}. Causes, error-prone "
+            "concepts and keywords rest on it; error rates and their tests do not."
+            + " That is too little evidence to test corrections on it."
+            * (not stand_in["trusted"])
+        )
+    if not findings["annotated"]:
+        notes.append(
+            "There are no concept annotations, so causes, the keywords' actual values "
+            "and rules over concepts are left out."
+        )
+    if findings["corrections"] and not findings["corrections"][0]["trusted"]:
+        notes.append(
+            f"Setting concepts to their annotations breaks {percent(findings['leakage'])} of correct rows: "
+            f"the {'stand-in' if findings['stand_in'] else 'head'} relies on more "
+            "than whether each is present (leakage). "
+            "Causes use only corrections that leave correct rows correct."
+        )
+    if groups := findings["undeclared_groups"]:
+        more = f", and {count(len(groups) - 1, 'more run')} of concepts," * (len(groups) > 1)
+        notes.append(
+            f"{groups[0][0]} to {groups[0][-1]}{more} look like a softmax group, "
+            "but were read as independent, which makes keywords and causes wrong. If so, "
+            "declare the groups with concept_groups, or "
+            "with names like GROUP=VALUE and --exclusive."
+        )
+    if "FULL" in findings["diagnostics"]["status"]:
+        notes.append(
+            "The room for slices ran out, so some errors that count as scattered may not be. "
+            "Run again with a larger max_slices (--max-slices)."
+        )
+    if "DIVERGED" in findings["diagnostics"]["status"]:
+        notes.append("The optimiser diverged, so the slices are those of its last finite epoch.")
+    return notes
+
+
+def title(found: Mapping[str, Any]) -> str:
+    """The rule, or else whatever most of a pattern's members have in common."""
+    if found["rule"]:
+        return found["rule"]
+    main, size = found["confusions"][0], found["size"]
+    marks = [f"with {each['text']}" for each in found["metadata"]]
+    if misread := _shared_misreading(found):
+        return ", ".join([misread, *marks[:1]])
+    if 2 * main["size"] > size:
+        shared = f"{'mostly ' * (main['size'] < 0.9 * size)}{main['label']} predicted as {main['prediction']}"
+    else:
+        classes = found["num_labels"]
+        shared = f"a pattern in {found['label']}" if classes == 1 else f"a pattern across {classes} classes"
+    marks += [f"where {k['concept']} scores {'high' if k['predicted'] else 'low'}" for k in found["keywords"]]
+    return ", ".join([shared, *marks[:1]])
+
+
+def _shared_misreading(found: Mapping[str, Any]) -> str | None:
+    """What is misread in most members: one swap, two with a side in common, or a keyword."""
+    swaps = found["misreadings"]
+    for chosen in (swaps[:1], swaps[:2]):
+        sides = [list(dict.fromkeys(each[side] for each in chosen)) for side in ("concept", "read_as")]
+        if sum(each["share"] for each in chosen) > 0.5 and min(map(len, sides)) == 1:
+            return " read as ".join(" or ".join(names) for names in sides)
+    for keyword in found["keywords"][:1]:
+        for kind, verb in (("false_negatives", "missed"), ("false_positives", "seen where it is absent")):
+            if (keyword[kind] or 0) > 0.5 and found["num_labels"] > 2:
+                return f"{keyword['concept']} {verb}"
+    return None
+
+
+def cost(errors: int, findings: Findings) -> str:
+    points = 100 * errors / findings["rows"]
+    return f"{points:.1f}" if points >= 0.1 else f"{points:.1g}" if points >= 0.001 else "<0.001"
+
+
+def members(found: SliceFindings, findings: Findings) -> str:
+    """What the slice's errors are."""
+    main, size = found["confusions"][0], found["size"]
+    pair = f"label {main['label']} predicted as {main['prediction']}"
+    if size == 0:
+        return f"Other slices account for all its errors. The commonest is {pair}."
+    text = f"{count(size, 'error')}, or {cost(size, findings)} points of accuracy."
+    text += f" All are {pair}." if main["size"] == size else f" The commonest is {pair} ({main['size']:,})."
+    for each in found["misreadings"][:1]:
+        text += f" In {percent(each['share'])}, {each['concept']} is read as {each['read_as']}."
+    for each in found["metadata"][: 0 if found["rule"] else 2]:
+        text += (
+            f" {percent(each['share'])} have {each['text']}, against {percent(each['others'])} of other rows."
+        )
+    return text
+
+
+def chance(p_value: float) -> str:
+    return "under 0.1%" if p_value < 0.001 else percent(p_value)
+
+
+def baseline(found: SliceFindings, findings: Findings) -> tuple[float, str]:
+    """The error rate that a slice is compared with, and whose that is."""
+    if found["usual_rate"] is None:
+        return findings["error_rate"], "all rows"
+    return found["usual_rate"], "rows outside confirmed rules" if found[
+        "rule"
+    ] else "rows on which the model is as sure"
+
+
+def _against(found: SliceFindings, findings: Findings) -> str:
+    usual, rows = baseline(found, findings)
+    return f"against {percent(usual)} of {rows}"
+
+
+def rate(found: SliceFindings, findings: Findings) -> str:
+    """How often a rule's rows fail, and where those errors are."""
+    errors, own = found["rule_errors"] or 0, round((found["coverage"] or 0) * found["size"])
+    text = (
+        f"{errors:,} of the {count(found['rule_rows'] or 0, 'row')} that meet the rule fail "
+        f"({percent(found['error_rate'])}, {_against(found, findings)})."
+    )
+    others = sorted(
+        (h for h in found["rule_errors_by_slice"] or () if h["rank"] != found["rank"]),
+        key=lambda h: -h["errors"],
+    )
+    places = [
+        f"{h['errors']:,} {'scattered' if h['rank'] < 0 else 'in slice ' + str(h['rank'])}"
+        for h in others[:2]
+    ]
+    rest = errors - own - sum(h["errors"] for h in others[:2])
+    if own < errors:
+        places = [f"{own:,} are in this slice", *places, *[f"{rest:,} elsewhere"] * (rest > 0)]
+        text += f" Of those, {listing(places)}."
+    return text + f" The slice also has {count(found['size'] - own, 'similar error')} outside the rule." * (
+        own < found["size"]
+    )
+
+
+def evidence(found: SliceFindings, findings: Findings) -> str:
+    """Whether the slice is more than chance, and why."""
+    p = "p < 0.001" if found["p_value"] < 0.001 else f"p = {found['p_value']:.2g}"
+    if found["rule"] is None and found["error_rate"] is not None:
+        text = (
+            f"The model's outputs look like this on {count(found['covered_rows'] or 0, 'row')}. About "
+            f"{percent(found['error_rate'])} of such rows fail, {_against(found, findings)}."
+        )
+        if found["confirmed"]:
+            return f"{text} Confirmed ({p})."
+        return f"{text} Not confirmed ({p}): a search could find such a region by chance."
+    if found["rule"] is None:  # A pattern of an earlier format, which has no region.
+        if found["confirmed"]:
+            return (
+                f"Confirmed ({p}): no rule describes these rows, "
+                "but their logits depart from the usual in one way, more often than noise would."
+            )
+        return (
+            f"Not confirmed ({p}): no rule describes these rows, and noise could make this many look alike."
+        )
+    if found["confirmed"]:
+        return f"{rate(found, findings)} Confirmed ({p})."
+    return (
+        f"{rate(found, findings)} Not confirmed ({p}): among all the rules that were tried, "
+        "one this bad could be chance."
+    )
+
+
+def reading(keyword: Entry, findings: Findings) -> str:
+    words = ("low", "high") if findings["head_inputs"] == "scores" else ("absent", "present")
+    return words[keyword["predicted"]]
+
+
+def keyword_state(keyword: Entry) -> str:
+    if keyword["actual"] is None:
+        return "not annotated"
+    if keyword["false_positives"] is None:
+        return f"annotated in {percent(keyword['actual_mean'])}"
+    share, kind = max((keyword[f"false_{kind}s"], kind) for kind in ("positive", "negative"))
+    if share < 0.2:
+        return "correct" + f" in {percent(1 - keyword['false_positives'] - keyword['false_negatives'])}" * (
+            share > 0
+        )
+    return f"false {kind}" + f" in {percent(share)}" * (share < 1)
+
+
+def keyword(keyword: Entry, findings: Findings) -> str:
+    prefix = {"absent": "not ", "present": "", "low": "low ", "high": "high "}[reading(keyword, findings)]
+    return prefix + keyword["concept"] + f" ({keyword_state(keyword)})" * (keyword["actual"] is not None)

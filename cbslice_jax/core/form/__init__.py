@@ -1,1 +1,0 @@
-"""Step 2: the mixture, its loss, and the ways to fit it."""

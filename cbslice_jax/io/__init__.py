@@ -1,1 +1,0 @@
-"""Readers for users' files, and the output folder. Nothing is ever unpickled."""
