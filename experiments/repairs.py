@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import jax
+import numpy as np
 import pandas as pd
 
 import cbslice_jax as cb
@@ -18,9 +19,24 @@ def outcome(case: Case) -> dict[str, str]:
     verdicts = [each["verdict"] for each in found["slices"]]
     return {
         "Accuracy": f"{found['accuracy_before']:.1%} → {found['accuracy_after']:.1%}",
+        "Weight": "unchanged" if found["repair"]["weight"] is None else f"{found['repair']['weight']:g}",
         "Verdict": found["verdict"],
         **{f"Slices {verdict}": str(verdicts.count(verdict)) for verdict in ("better", "worse")},
+        "Known groups' errors in the other half": on_other_half(case),
     }
+
+
+def on_other_half(case: Case) -> str:
+    """Repaired on a random half of the rows."""
+    rows, groups = case.outputs, case.groups
+    fitted = np.random.default_rng(0).random(len(groups)) < 0.5
+    arrays = (each[fitted] for each in (rows.concept_logits, rows.concepts, rows.labels))
+    head = cb.repair(jax.random.key(0), rows.head, *arrays).head
+    errors, new = (
+        np.asarray(cb.class_logits(head, rows.concept_logits)).argmax(1) != rows.labels,
+        ~fitted & (groups >= 0),
+    )
+    return f"{rows.errors[new].mean():.0%} → {errors[new].mean():.0%}"
 
 
 def main(argv: Sequence[str] | None = None) -> None:

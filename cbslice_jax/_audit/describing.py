@@ -39,8 +39,8 @@ def describe(checked: Checked, slices: Slices, record: Record, settings: Entry) 
     vocabulary = Vocabulary(data.classes.names, data.concept_names, data.tests)
     can_correct = errors and data.is_annotated and (data.stand_in is None or data.stand_in.trusted)
     harms: list[Entry] = [
-        {"name": name, "broken": _number(broken), "trusted": bool(trusted)}
-        for name, broken, trusted in zip(corrections.NAMES, *slices.diagnostics.harm, strict=True)
+        {"name": name, "broken": _number(broken), "leakage": _number(leakage), "trusted": bool(trusted)}
+        for name, broken, leakage, trusted in zip(corrections.NAMES, *slices.diagnostics.harm, strict=True)
         if can_correct
     ]
     return Findings(
@@ -57,8 +57,12 @@ def describe(checked: Checked, slices: Slices, record: Record, settings: Entry) 
         stand_in=None if data.stand_in is None else data.stand_in._asdict(),
         annotated=data.is_annotated,
         training_rows=None if training is None else len(training),
-        leakage=harms[0]["broken"] if harms else None,
+        leakage=harms[0]["leakage"] if harms else None,
         corrections=harms,
+        annotation_noise=[round(float(each), 6) for each in slices.diagnostics.annotation_noise]
+        if data.is_annotated
+        else None,
+        suspect_labels=np.flatnonzero(slices.suspect_labels).tolist(),
         slices=[
             _describe_slice(checked, vocabulary, slices, record, rank) for rank in range(slices.active.sum())
         ],
@@ -129,7 +133,7 @@ def _describe_rule(vocabulary: Vocabulary, rule: Rules, record: Record, rank: in
 
 
 def _share(value: Any) -> float | None:
-    return _number(value) if value >= 0 else None
+    return round(float(value), 6) if value >= 0 else None
 
 
 def _number(value: Any) -> float:
@@ -182,7 +186,7 @@ def _describe_cause(data: Dataset, slices: Slices, rank: int) -> CauseFindings:
         {
             "concept": data.concept_names[concept],
             "kind": "false positive" if too_high else "false negative",
-            "misread": _number(misread),
+            "misread": _share(misread),
         }
         for concept, too_high, misread in zip(found.culprits, found.too_high, found.misread, strict=True)
         if concept >= 0

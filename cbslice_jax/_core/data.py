@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
+from cbslice_jax._core.evidence.suspects import Suspects, odd_labels
 from cbslice_jax._core.heads.base import BaseHead
 from cbslice_jax._core.interventions import num_classes, with_span
 from cbslice_jax._core.rules.rules import as_facts
@@ -61,7 +62,7 @@ class Status(enum.IntFlag):
 class Rows(NamedTuple):
     """What is known of each row, in JAX or NumPy arrays.
 
-    Unknown annotations are NaN, and unknown classes and metadata −1.
+    Unknown annotations are NaN, and unknown classes and metadata −1. The steps also get `suspects`.
     """
 
     logits: Float[Any, "*rows concepts"]
@@ -71,6 +72,7 @@ class Rows(NamedTuple):
     metadata: Int[Any, "*rows tests"] | None = None
     subjects: Int[Any, "*rows"] | None = None
     assignment: Int[Any, "*rows"] | None = None
+    suspects: Any = None
 
     @property
     def facts(self) -> Int[Array, "*rows facts"]:
@@ -229,6 +231,8 @@ class Data:
         conditions = Conditions.of(
             rows.facts, rows.labels, rows.logits.shape[1], classes, usable, wrong, devices
         )
+        odd = odd_labels(devices, rows.concepts, rows.labels, usable)
+        rows = rows._replace(suspects=Suspects(odd.any & ~is_right, odd.scattered & ~is_right))
         if rows.subjects is not None:
             rows = rows._replace(subjects=_numbered(devices, rows.subjects))
         local = rows, usable, context, correct, wrong, devices

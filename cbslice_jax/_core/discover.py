@@ -88,12 +88,14 @@ def _steps(key: PRNGKeyArray, data: Data, recipe: Recipe) -> Slices:
     members = Members.of(data, selection, fit.model)
     explanation = recipe.explain(data, members)
     explanation = explanation._replace(confirmation=recipe.confirm(data, members, explanation))
-    corrections = Corrections.of(data, selection)
+    corrections = Corrections.of(data)
     harm = harm_of(data, corrections)
     diagnosis = diagnose(data, members, explanation.rules, corrections, harm)
     scores = recipe.rank(data, members, explanation)
     losses = fit.losses or Losses(jnp.zeros(0), jnp.zeros(0), {})
-    diagnostics = Diagnostics(losses, data.num_errors, jnp.int32(fit.num_fitted), harm, corrections.boundary)
+    diagnostics = Diagnostics(
+        losses, data.num_errors, jnp.int32(fit.num_fitted), harm, corrections.noise, corrections.boundary
+    )
     return Slices.ranked(data, fit, members, explanation, diagnosis, diagnostics, scores)
 
 

@@ -126,7 +126,13 @@ class Members:
 
         def assess(rows: Rows, context: PyTree, _: None, is_real: Bool[Array, " block"]) -> tuple[Any, Any]:
             verdicts = jax.vmap(slicer.verdict)(rows, rows.assignment)
-            assignment, logits = jnp.where(is_real, verdicts.slice, -1), selection.narrow(rows, kinds).logits
+            is_member = is_real & (
+                rows.assignment is not None or behaviour is None or ~rows.suspects.scattered
+            )
+            assignment, logits = (
+                jnp.where(is_member, verdicts.slice, -1),
+                selection.narrow(rows, kinds).logits,
+            )
             # Without a rival, the log-odds are the distance's stand-in.
             is_certain = rows.assignment is not None or verdicts.log_odds == -verdicts.distance
             posterior = jnp.where(is_certain, 1, jax.nn.sigmoid(verdicts.log_odds))

@@ -97,6 +97,7 @@ class Slicer(NamedTuple):
             rules=take(self.behaviour.rules, order),
             precedence=take(self.behaviour.precedence, order),
             grip=take(self.behaviour.grip, order),
+            slips=take(self.behaviour.slips, order),
         )
         centre, edge, reach, rules = take(
             (self.regions.centre, self.regions.edge, self.reach, self.rules), order

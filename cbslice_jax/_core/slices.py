@@ -32,6 +32,8 @@ class Diagnostics(NamedTuple):
       num_errors: how many rows are misclassified.
       num_fitted: how many of them the mixture was fitted to.
       harm: the share of correct rows that each way of correcting concepts breaks, and whether it is used.
+      annotation_noise: for each concept, the share of annotations that contradict a sure reading in a
+        correct row.
       boundary: for a head on scores, the score above which each concept counts as seen.
     """
 
@@ -39,6 +41,7 @@ class Diagnostics(NamedTuple):
     num_errors: Int[Array, ""]
     num_fitted: Int[Array, ""]
     harm: Harm
+    annotation_noise: Float[Array, " concepts"]
     boundary: Float[Array, " concepts"]
 
 
@@ -60,6 +63,7 @@ class Slices(NamedTuple):
       rules: a short description in annotations, metadata and label; empty where there is none.
       slicer: finds the slices among new rows; see `covers` and `assign`.
       covered: which slices' definitions each row meets, whether it is right or wrong.
+      suspect_labels: the misclassified rows whose label is probably wrong.
       p_value, confirmed, error_rate, error_rate_interval, usual_rate: see `steps.Confirmation`.
       cause: a `Cause`.
       diagnosis: the evidence for it; see `steps.Diagnosis`.
@@ -87,6 +91,7 @@ class Slices(NamedTuple):
     usual_rate: Float[Array, " slices"]
     cause: Int[Array, " slices"]
     diagnosis: Diagnosis
+    suspect_labels: Bool[Array, " rows"]
 
     @classmethod
     def ranked(
@@ -137,6 +142,7 @@ class Slices(NamedTuple):
             confidence=members.confidence,
             predictions=data.rows.predictions,
             covered=covered_rows(slicer, data.rows) & data.is_usable[:, None],
+            suspect_labels=data.rows.suspects.any,
             status=data.status | fit.status,
             slicer=slicer,
             diagnostics=diagnostics,
@@ -145,7 +151,10 @@ class Slices(NamedTuple):
 
     def per_row(self) -> dict[str, Any]:
         """The fields that have an entry for each row."""
-        return {name: getattr(self, name) for name in ("assignment", "confidence", "predictions", "covered")}
+        return {
+            name: getattr(self, name)
+            for name in ("assignment", "confidence", "predictions", "covered", "suspect_labels")
+        }
 
     def __repr__(self) -> str:
         if isinstance(self.size, jax.core.Tracer) or getattr(self.size, "ndim", None) != 1:

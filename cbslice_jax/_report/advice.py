@@ -3,10 +3,16 @@
 from cbslice_jax._report.findings import Entry, Findings, SliceFindings
 from cbslice_jax._report.text import count, listing, percent
 
-TITLES = {"concepts": "Misread concepts", "head": "The head", "unclear": "Cause unclear"}
+TITLES = {
+    "concepts": "Misread concepts",
+    "head": "The head",
+    "labels": "Wrong labels",
+    "unclear": "Cause unclear",
+}
 MEANINGS = {
     "concepts": "The encoder gets concepts wrong.",
     "head": "It fails even with the right concepts.",
+    "labels": "Like rows nearly all carry another label.",
     "unclear": "The test was mixed, or could not be run.",
 }
 CORRECTIONS = {
@@ -41,6 +47,9 @@ def explanation(found: SliceFindings, findings: Findings) -> tuple[str, str]:
         why, advice = _blame_concepts(found, findings)
     elif found["cause"] == "head":
         why, advice = _blame_head(found, findings)
+    elif found["cause"] == "labels":
+        why = "Nearly all rows annotated alike carry another label, and the model disagrees too."
+        advice = "Check these labels. If they are right, add a concept that tells these rows from their like."
     elif found["reason"] == "mixed":
         why = f"The evidence is mixed: correcting the concepts fixes {percent(found['repaired'])} of these."
         advice = "Look at the examples: the slice may hold two kinds of failure."
@@ -68,7 +77,7 @@ def _culprits(culprits: list[Entry], findings: Findings) -> str:
 
 def _blame_concepts(found: SliceFindings, findings: Findings) -> tuple[str, str]:
     some, every = found["repaired_by_culprits"] or 0, found["repaired"] or 0
-    if some < every / 2:
+    if some < every / 2 or not found["culprits"]:
         why = f"Correcting all concepts fixes {percent(every)} of these errors"
         why += f", but no few are to blame: the best few fix {percent(some)}." if found["culprits"] else "."
         return (
@@ -78,16 +87,8 @@ def _blame_concepts(found: SliceFindings, findings: Findings) -> tuple[str, str]
         )
     why = f"Correcting {_culprits(found['culprits'], findings)} fixes {percent(some)} of these errors"
     why += f"; correcting all concepts fixes {percent(every)}." if every > some + 0.05 else "."
-    if found["rule"]:
-        return (
-            why,
-            "Train the encoder on more such rows, or weight them up with training_weights. "
-            "Then run cbslice compare.",
-        )
-    return (
-        why,
-        "See what the examples share, and train the encoder on more like them. Then run cbslice compare.",
-    )
+    names = listing([each["concept"] for each in found["culprits"]])
+    return why, f"Train the encoder to read {names} on more rows like these. Then run cbslice compare."
 
 
 def _blame_head(found: SliceFindings, findings: Findings) -> tuple[str, str]:
@@ -98,12 +99,12 @@ def _blame_head(found: SliceFindings, findings: Findings) -> tuple[str, str]:
         )
     else:
         why = f"Correcting the concepts fixes {percent(found['repaired'])} of these errors."
-    advice = "Refit the head with cbslice repair, and check these rows' labels."
+    advice = "Try refitting the head with cbslice repair, which measures the gain."
     combination = found["combination"]
     if combination is None or combination["rows"] == 0:
         return why, advice
-    rows, total = combination["rows"], findings["rows"]
-    why += f" The combination {' + '.join(combination['terms'])} occurs in {rows:,} of {count(total, 'row')}"
+    rows, total, terms = combination["rows"], findings["rows"], " + ".join(combination["terms"])
+    why += f" The combination {terms} occurs in {rows:,} of {count(total, 'row')}"
     if combination["training_rows"] is not None:
         rows, total = combination["training_rows"], findings["training_rows"] or 0
         why += f", and in {rows:,} of {count(total, 'training row')}"
@@ -113,7 +114,7 @@ def _blame_head(found: SliceFindings, findings: Findings) -> tuple[str, str]:
         )
         advice = "Check these rows' labels, or add a concept that tells these classes apart."
     elif rows <= RARE_SHARE * total:
-        advice = "Refit the head with this rare combination weighted up: run cbslice repair."
+        advice = f"Train the head on more rows with {terms}, or try cbslice repair, which weights them up."
     else:
-        advice = "The combination is not rare: refit the head with cbslice repair, or make it larger."
+        advice = f"{terms} is not rare, so the head may be too simple. Try cbslice repair, or a larger head."
     return why + ".", advice

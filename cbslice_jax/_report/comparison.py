@@ -10,7 +10,7 @@ from cbslice_jax._report.findings import Entry
 from cbslice_jax._report.page import framed, render
 from cbslice_jax._report.storage.folder import write_folder
 from cbslice_jax._report.terminal import wrap
-from cbslice_jax._report.text import count, shorten
+from cbslice_jax._report.text import count, listing, shorten
 
 MANIFEST = ".written.json"
 UNCLEAR_LINES = 5
@@ -88,6 +88,13 @@ class Comparison:
 
     def _advice(self, has_gain: bool) -> str:
         findings = self._findings
+        if findings["repair"]["weight"] is None:
+            return (
+                "No refit was clearly better, so the head is unchanged: improve the encoder, or add concepts."
+            )
+        if findings["repair"].get("favour") == "worst" and findings["broken"] > findings["fixed"]:
+            price = 100 * (findings["accuracy_before"] - findings["accuracy_after"])
+            return f"The new head favours the worst slice, at a price of {price:.1f} points of accuracy."
         if has_gain and (self.got_worse or findings["broken"] > findings["fixed"]):
             return (
                 "The new head trades some rows for others. Use it only if the slices that gain matter "
@@ -127,4 +134,8 @@ def _method(repair: Entry) -> str:
     text = "The stand-in head was refitted" if repair["from_stand_in"] else "The head was refitted"
     if rows := repair["weighted_rows"]:
         text += f", with {count(rows, 'row')} of confirmed slices weighted {repair['weight']:g}"
-    return f"{text}. Each row is scored by one of {repair['folds']} refits that did not see it."
+    text += f". Each row is scored by one of {repair['folds']} refits that did not see it."
+    if tried := repair.get("tried"):
+        weights = listing([f"{each:g}" for each in tried])
+        text += f" Weights of {weights} were tried, and no change at all. The gain allows for that choice."
+    return text

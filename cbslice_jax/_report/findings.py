@@ -75,6 +75,8 @@ class Findings(TypedDict):
     training_rows: int | None
     leakage: float | None
     corrections: list[Entry]
+    annotation_noise: list[float] | None
+    suspect_labels: list[int]
     slices: list[SliceFindings]
     classes: list[Entry]
     diagnostics: Entry

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import jinja2
 
 MAIN_FAILURES = 5
-LISTED_SLICES, LISTED_CLASSES = 300, 500
+LISTED_SLICES, LISTED_CLASSES, LISTED_SUSPECTS = 300, 500, 500
 LONGEST_TEXT = 1000
 LISTED_ROWS, LISTED_BYTES = 40_000, 2 * 10**6
 MAP_WIDTH, MAP_HEIGHT, MAP_MARGIN = 900, 460, 24
@@ -108,7 +108,9 @@ def render_page(contents: Contents) -> str:
             cause: sum(each["size"] for each in slices if each["cause"] == cause) for cause in advice.TITLES
         },
         repaired=sum(
-            round(each["size"] * (each["repaired"] or 0)) for each in slices if each["cause"] == "concepts"
+            round(each["size"] * max(each["repaired"] or 0, each["repaired_by_culprits"] or 0))
+            for each in slices
+            if each["cause"] == "concepts"
         ),
         unreadable_images=sum(
             each.get("image", "") is None for group in exhibits["examples"] for each in group
@@ -116,6 +118,7 @@ def render_page(contents: Contents) -> str:
         classes=findings["classes"][:LISTED_CLASSES],
         class_errors=zip(names, np.bincount(labels, minlength=len(names)).tolist(), strict=True),
         slices_of_class=slices_of_class,
+        suspects=_suspects(contents),
         islands=_islands(exhibits["map"]),
         map_size=(MAP_WIDTH, MAP_HEIGHT),
         loss_line=_line(findings["diagnostics"]["losses"]),
@@ -132,6 +135,19 @@ def _members(contents: Contents, errors: np.ndarray, is_own: np.ndarray, slices:
         np.cumsum([len(line.encode()) for line in lines]) <= LISTED_BYTES // slices
     ) & np.logical_and.accumulate([len(line) <= LONGEST_TEXT for line in lines])
     return {"classes": classes.tolist(), "lines": lines[: fits.sum()]}
+
+
+def _suspects(contents: Contents) -> list[tuple[str, str, str]]:
+    """The id, label and prediction of the first rows with a suspect label."""
+    record, names = contents.record, contents.findings["class_names"]
+    return [
+        (
+            f"row {row}" if record.ids is None else str(record.ids[row]),
+            names[record.labels[row]],
+            names[record.predictions[row]],
+        )
+        for row in contents.findings["suspect_labels"][:LISTED_SUSPECTS]
+    ]
 
 
 def _colour(rank: int) -> str:

@@ -14,7 +14,7 @@ from cbslice_jax._inputs.vocabulary import Vocabulary
 from cbslice_jax._report.findings import Findings
 from cbslice_jax._report.new_rows import Assignment, assign_rows, check_new_rows, cover_rows
 from cbslice_jax._report.page import framed, render_page
-from cbslice_jax._report.rule_rows import rows_of
+from cbslice_jax._report.rule_rows import odd_rows, rows_of
 from cbslice_jax._report.storage.saved import Contents, read_report, write_report
 from cbslice_jax._report.terminal import render_text
 from cbslice_jax._report.text import spreadsheet_safe
@@ -22,7 +22,7 @@ from cbslice_jax._report.text import spreadsheet_safe
 if TYPE_CHECKING:
     import pandas as pd
 
-SLICE_WEIGHT = 4
+SLICE_WEIGHT, MOST_ADDED = 4, 0.5
 FRAME_COLUMNS = (
     *("rank", "size", "label", "prediction", "rule", "coverage", "error_rate", "p_value", "confirmed"),
     *("cause", "repaired", "culprits", "keywords", "informativeness", "rests_on_stand_in", "kind"),
@@ -182,25 +182,39 @@ class Report:
         *,
         metadata: Any = None,
         concept_logits: Any = None,
-        weight: float = SLICE_WEIGHT,
+        weight: float | None = None,
     ) -> Float[np.ndarray, " rows"]:
-        """`weight` for the rows that a confirmed slice covers, and 1 for the others, for any trainer.
+        """More weight for the rows that a confirmed slice covers, and 1 for the others, for any trainer.
+
+        A row whose label is probably wrong is never weighted up.
 
         Args:
           concepts, labels, metadata: of the training rows, as for `audit`; by default the audit's own.
           concept_logits: the audited model's for those rows. Without them, only rules find any.
-          weight: how many ordinary rows one in a failing slice counts for.
+          weight: how many ordinary rows one in a failing slice counts for. By default 4, or less if that
+            would add more than half of all rows' weight.
         """
-        if not 0 < weight < np.inf:
+        if weight is not None and not 0 < weight < np.inf:
             raise ValueError(f"weight must be a positive number, not {weight}.")
-        findings = self._contents.findings
-        vocabulary = Vocabulary.of(findings)
-        failing = [found for found in findings["slices"] if found["confirmed"] and found["covered_rows"]]
-        rules = {found["rank"]: vocabulary.read(found) for found in failing}
-        known, patterns = (concepts, labels, metadata), [rank for rank, rule in rules.items() if rule is None]
-        is_failing = self._rows_of(list(filter(None, rules.values())), *known, concept_logits).any(0)
-        if patterns and (concept_logits is not None or all(each is None for each in known)):
+        findings, known = self._contents.findings, (concepts, labels, metadata)
+        vocabulary, are_own = Vocabulary.of(findings), all(each is None for each in (*known, concept_logits))
+        rules = {
+            found["rank"]: vocabulary.read(found)
+            for found in findings["slices"]
+            if found["confirmed"] and found["covered_rows"] and found["cause"] != "labels"
+        }
+        is_failing = np.asarray(
+            self._rows_of(list(filter(None, rules.values())), *known, concept_logits).any(0)
+        )
+        patterns = [rank for rank, rule in rules.items() if rule is None]
+        if patterns and (concept_logits is not None or are_own):
             is_failing |= self._regions(concept_logits)[:, patterns].any(1)
+        if are_own:
+            is_failing[findings["suspect_labels"]] = False
+        elif concepts is not None and labels is not None:
+            is_failing &= ~odd_rows(self._contents.model, concept_logits, concepts, labels)
+        if weight is None:
+            weight = min(SLICE_WEIGHT, 1 + MOST_ADDED * len(is_failing) / max(is_failing.sum(), 1))
         return np.where(is_failing, weight, 1).astype(np.float32)
 
     def _rows_of(

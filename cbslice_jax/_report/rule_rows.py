@@ -3,10 +3,14 @@
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Array, Bool, Int
 
+from cbslice_jax._core.evidence.suspects import odd_labels
 from cbslice_jax._core.rules.rules import Rules
+from cbslice_jax._core.support.numerics import full_precision
+from cbslice_jax._core.support.sharding import ONE_DEVICE
 from cbslice_jax._inputs.classes import class_indices, read_column
 from cbslice_jax._inputs.dataset import check_training_concepts, facts_of
 from cbslice_jax._inputs.frames import align_columns, align_rows
@@ -55,6 +59,22 @@ def rows_of(
         else class_indices(read_column(labels, "labels", rows), model.classes)
     )
     return np.array([rule.matches(facts, classes)[:, 0] for rule in rules], bool).reshape(-1, rows)
+
+
+def odd_rows(model: Assigner, concept_logits: Any, concepts: Any, labels: Any) -> Bool[np.ndarray, " n"]:
+    """The rows whose label is rare among those with the same annotations."""
+    given = {"concept_logits": concept_logits, "concepts": concepts, "labels": labels}
+    given = align_rows(**{name: value for name, value in given.items() if value is not None})
+    annotations = align_columns(given["concepts"], "concepts", model.concept_names)
+    annotations = check_training_concepts(annotations, len(model.concept_names))
+    classes = class_indices(read_column(given["labels"], "labels", len(given["concepts"])), model.classes)
+    return np.asarray(_odd_labels(annotations, classes))
+
+
+@jax.jit
+@full_precision
+def _odd_labels(concepts: Array, labels: Array) -> Bool[Array, " n"]:
+    return odd_labels(ONE_DEVICE, concepts, labels, labels >= 0).any
 
 
 def _warn_if_all_new(name: str, tests: list[Test], table: Int[np.ndarray, "n tests"]) -> None:

@@ -12,6 +12,8 @@ DETAILED_SLICES = 5
 
 def render_text(findings: Findings, detailed: int = DETAILED_SLICES) -> str:
     blocks = [wrap("", wording.overview(findings))]
+    if suspects := wording.suspects(findings):
+        blocks.append(wrap("Labels: ", f"{suspects} They are listed in suspect_labels."))
     blocks += [wrap("Note: ", note) for note in wording.caveats(findings)]
     blocks += [_details(found, findings) for found in findings["slices"][:detailed]]
     if rest := findings["slices"][detailed:]:

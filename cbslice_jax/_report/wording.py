@@ -6,6 +6,7 @@ from typing import Any
 from cbslice_jax._report.findings import Entry, Findings, SliceFindings
 from cbslice_jax._report.text import count, listing, percent
 
+NOTABLE_NOISE = 0.05
 HEAD_INPUTS = {
     "logits": "concept logits",
     "probs": "concept probabilities",
@@ -64,6 +65,7 @@ def caveats(findings: Findings) -> list[str]:
             "than whether each is present (leakage). "
             "Causes use only corrections that leave correct rows correct."
         )
+    notes += _noise(findings)
     if groups := findings["undeclared_groups"]:
         more = f", and {count(len(groups) - 1, 'more run')} of concepts," * (len(groups) > 1)
         notes.append(
@@ -80,6 +82,34 @@ def caveats(findings: Findings) -> list[str]:
     if "DIVERGED" in findings["diagnostics"]["status"]:
         notes.append("The optimiser diverged, so the slices are those of its last finite epoch.")
     return notes
+
+
+def suspects(findings: Findings) -> str | None:
+    """The labels to check, as one finding."""
+    if not (rows := len(findings["suspect_labels"])):
+        return None
+    return (
+        f"{count(rows, 'error')} may be wrong labels rather than the model's fault. Nearly all rows with the "
+        "same annotations carry another label, and the model rejects the given one too."
+    )
+
+
+def _noise(findings: Findings) -> list[str]:
+    noise = findings["annotation_noise"]
+    if not noise or max(noise) < NOTABLE_NOISE:
+        return []
+    worst = sorted(zip(noise, findings["concept_names"], strict=True), reverse=True)[:3]
+    named = listing([f"{name} ({percent(share)})" for share, name in worst if share >= NOTABLE_NOISE])
+    text = (
+        f"About {percent(sum(noise) / len(noise))} of annotations look wrong: they contradict what the model "
+        f"reads surely in rows that it gets right. The most are for {named}."
+    )
+    if findings["corrections"]:
+        text += (
+            f" Setting concepts to their annotations breaks {percent(findings['corrections'][0]['broken'])} "
+            "of correct rows, and the causes allow for that."
+        )
+    return [text]
 
 
 def title(found: Mapping[str, Any]) -> str:

@@ -3,13 +3,13 @@
 import argparse
 import contextlib
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from cbslice_jax._audit.audit import audit
 from cbslice_jax._audit.comparing import compare
-from cbslice_jax._audit.repair import repair
+from cbslice_jax._audit.repair import Favour, repair
 from cbslice_jax._report.comparison import MANIFEST, Comparison
-from cbslice_jax._report.report import SLICE_WEIGHT, load
+from cbslice_jax._report.report import load
 from cbslice_jax._report.storage.folder import replaceable, resolve
 from cbslice_jax.cli.options import (
     add_command,
@@ -49,9 +49,14 @@ def add_commands(commands: Any) -> None:
     repairing.add_argument(
         "--weight",
         type=whole_number(1, 1000),
-        default=SLICE_WEIGHT,
         metavar="N",
-        help="of a confirmed slice's rows",
+        help="of a confirmed slice's rows; by default it is chosen by cross-validation",
+    )
+    repairing.add_argument(
+        "--favour",
+        choices=get_args(Favour),
+        default="overall",
+        help="overall accuracy, which is the default, or the worst slice",
     )
 
     demo = add_command(commands, "demo", _demo)
@@ -101,7 +106,10 @@ def _repair(options: argparse.Namespace) -> None:
     """Refit the head with its failing slices weighted up, and measure the gain on unseen rows."""
     _check_out(options)
     arguments = read_input(options.input, options)
-    _publish(repair(key_of(options.seed), weight=options.weight, **arguments).comparison, options.out)
+    _publish(
+        repair(key_of(options.seed), weight=options.weight, favour=options.favour, **arguments).comparison,
+        options.out,
+    )
     tell(f"New head, for --head: {options.out / 'head.npz'}")
 
 

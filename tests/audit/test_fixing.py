@@ -149,7 +149,7 @@ def test_a_refit_matches_scikit_learn():
 def test_the_commands_repair_a_head_and_gate_a_change(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_npz(tmp_path / "old.npz")
-    assert cli.main(["repair", "old.npz", "--out", "fix"]) == 0
+    assert cli.main(["repair", "old.npz", "--out", "fix", "--weight", "4"]) == 0
     found = json.loads((tmp_path / "fix" / "comparison.json").read_text())
     assert (found["accuracy_before"], found["accuracy_after"] > 0.92) == (350 / 400, True)
     assert [each["errors_after"] for each in found["slices"] if each["rows"] == 20] == [0]

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import cbslice_jax as cb
+from tests.fixtures import signs
 from tests.fixtures.toys import ERRORS, LARGE_RED_BALLS, SHINY_BLUE_BOXES, toys
 
 
@@ -111,3 +112,13 @@ def test_rows_that_are_right_by_luck_are_no_leak():
     head = cb.LinearHead(np.full((5, 1), 4.0), np.array([-10.0]), inputs="probs")
     data = {"head": head, "concept_logits": logits, "concepts": concepts, "labels": labels}
     assert findings_for(data, slice(100))["leakage"] == 0
+
+
+def test_a_group_is_corrected_only_where_the_named_value_is_misread():
+    """Each shape is read as the next in a quarter of these rows, so no few values repair them all."""
+    data = signs.signs(noise=lambda rng, shape: rng.normal(0, 0.3, shape))
+    data["concept_logits"][:200, :4] = np.roll(data["concept_logits"][:200, :4], 1, axis=1)
+    found = findings_for(data, slice(200))["slices"][0]
+    named = [signs.NAMES.index(each["concept"]) for each in found["culprits"]]
+    misreads_one = ((data["concept_logits"] > 0) != data["concepts"])[:200, named].any(1)
+    assert found["repaired_by_culprits"] == pytest.approx(misreads_one.mean(), abs=1e-5)

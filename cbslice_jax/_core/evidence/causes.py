@@ -13,13 +13,15 @@ from cbslice_jax._core.evidence.corrections import NAMES, Corrections
 from cbslice_jax._core.members import Members
 from cbslice_jax._core.rules.rules import Rules
 from cbslice_jax._core.support.blocks import take
-from cbslice_jax._core.support.numerics import ratio
+from cbslice_jax._core.support.numerics import ratio, shares_of
 
 MOST, FEW = 0.6, 0.4
 MAX_CULPRITS = 5
 ENOUGH = 0.9
 """The culprits are the fewest concepts that repair this share of what the first five do."""
 MOST_BROKEN = 0.1
+FEWEST_APPLIED = 0.15
+"""A correction must apply to this share of a slice. Rows with a wrong annotation have no peers."""
 CHECKED_ROWS = 2048
 PEERS, MISREAD = NAMES.index("peers"), NAMES.index("misread")
 
@@ -36,16 +38,22 @@ class Cause(enum.IntEnum):
 class Reason(enum.IntEnum):
     """Why a slice has its cause. The first of these that holds decides."""
 
-    FEW_ANNOTATIONS = 0
-    REPAIRED = 1
-    MIXED = 2
-    WEAK_STAND_IN = 3
-    CONCEPTS_RIGHT = 4
-    NOT_REPAIRED = 5
-    LEAKAGE = 6
+    SUSPECT_LABELS = 0
+    FEW_ANNOTATIONS = 1
+    REPAIRED = 2
+    MIXED = 3
+    WEAK_STAND_IN = 4
+    CONCEPTS_RIGHT = 5
+    NOT_REPAIRED = 6
+    LEAKAGE = 7
 
 
-CAUSES = {Reason.REPAIRED: Cause.CONCEPTS, Reason.CONCEPTS_RIGHT: Cause.HEAD, Reason.NOT_REPAIRED: Cause.HEAD}
+CAUSES = {
+    Reason.SUSPECT_LABELS: Cause.LABELS,
+    Reason.REPAIRED: Cause.CONCEPTS,
+    Reason.CONCEPTS_RIGHT: Cause.HEAD,
+    Reason.NOT_REPAIRED: Cause.HEAD,
+}
 
 
 class Diagnosis(NamedTuple):
@@ -77,9 +85,16 @@ class Diagnosis(NamedTuple):
 
 
 class Harm(NamedTuple):
-    """The share of soundly correct rows that each correction turns into errors, and whether it is used."""
+    """What each correction does to correct rows.
+
+    Attributes:
+      broken: the share that it turns into errors, through wrong annotations or through leakage.
+      leakage: the same among the rows that agree best with their annotations.
+      trusted: whether that is little enough for the correction to be used.
+    """
 
     broken: Float[Array, " corrections"]
+    leakage: Float[Array, " corrections"]
     trusted: Bool[Array, " corrections"]
 
 
@@ -87,9 +102,11 @@ class _Trial(NamedTuple):
     """What corrections do to one error, or the totals over a slice's errors."""
 
     errors: Any
+    suspect: Array
     annotated: Array
     concepts_right: Array
     tested: Array
+    applies: Float[Array, "*slices corrections"]
     repaired: Float[Array, "*slices corrections"]
     repaired_if_lucky: Array
     repaired_by_first: Float[Array, "*slices culprits"]
@@ -107,14 +124,26 @@ def harm_of(data: Data, corrections: Corrections) -> Harm:
     errors, correct = sample.is_error.sum(), sample.is_correct.sum()
     places = errors + jnp.arange(count) * jnp.maximum(correct, count) // count
     rows, contexts = take((sample.rows, sample.context), places)
-    right = jax.vmap(
-        lambda row, context: _is_right(data, jnp.vstack([corrections(row), row.logits]), row, context)
-    )(rows, contexts)
-    # A row that was right through a lucky misreading breaks under any correction, and shows no leak.
-    is_sound = (places < sample.size) & right[:, -1] & right[:, MISREAD]
-    broken = ratio((is_sound[:, None] & ~right[:, :-1]).sum(0), is_sound.sum()).astype(jnp.float32)
+
+    def trial(row: Rows, context: PyTree) -> tuple[Array, Array, Array]:
+        corrected, applies = corrections(row)
+        return (
+            _is_right(data, jnp.vstack([corrected, row.logits]), row, context),
+            applies,
+            corrections.misread(row).sum(),
+        )
+
+    right, applies, misread = jax.vmap(trial)(rows, contexts)
+    is_right = (applies & ((places < sample.size) & right[:, -1])[:, None]).T
+    # A row that breaks through a wrong annotation, or was right through a lucky misreading, shows no leak.
+    is_sound = is_right & right[:, MISREAD]
+    for _ in range(2):
+        is_sound &= misread <= shares_of(is_sound, jnp.float32) @ misread[:, None] + 1e-3
+    broken, leakage = (
+        (shares_of(some, jnp.float32) * ~right[:, :-1].T).sum(1) for some in (is_right, is_sound)
+    )
     # A head on hard values sees exactly the annotations, so nothing can leak.
-    return Harm(broken, (data.head.inputs == "hard") | is_sound.any() & (broken <= MOST_BROKEN))
+    return Harm(broken, leakage, (data.head.inputs == "hard") | is_sound.any(1) & (leakage <= MOST_BROKEN))
 
 
 def diagnose(data: Data, members: Members, rules: Rules, corrections: Corrections, harm: Harm) -> Diagnosis:
@@ -123,7 +152,7 @@ def diagnose(data: Data, members: Members, rules: Rules, corrections: Correction
     blame, candidates = lax.top_k(members.profile.blame, min(MAX_CULPRITS, width))
 
     def trial(row: Rows, context: PyTree, own: Int[Array, ""]) -> _Trial:
-        corrected, suspects = corrections(row), take(candidates, own)
+        (corrected, applies), suspects = corrections(row), take(candidates, own)
         too_high, too_low = corrections.misreadings(row)
         plainest = jnp.where(harm.trusted.any(), take(corrected, harm.trusted.argmax()), row.logits)
         # A group is corrected as a whole, but only where the value that is named is misread.
@@ -138,10 +167,17 @@ def diagnose(data: Data, members: Members, rules: Rules, corrections: Correction
         annotated, has_misread = ~jnp.isnan(row.concepts).all(), (too_high | too_low).any()
         tested = annotated & ~before[0] & data.head.speaks_for(row.labels)
         # Peers' logits carry whatever leaks, so they would also "repair" a row whose concepts were right.
-        repaired &= has_misread | (jnp.arange(len(NAMES)) != PEERS)
+        repaired &= applies & (has_misread | (jnp.arange(len(NAMES)) != PEERS))
         shift = kinds.probabilities(plainest) - kinds.probabilities(row.logits)
-        outcomes = repaired, if_lucky[0], by_first, *take((too_high, too_low, shift), suspects)
-        return _Trial(True, annotated, annotated & ~has_misread, tested, *(tested * x for x in outcomes))
+        outcomes = applies, repaired, if_lucky[0], by_first, *take((too_high, too_low, shift), suspects)
+        return _Trial(
+            True,
+            row.suspects.any,
+            annotated,
+            annotated & ~has_misread,
+            tested,
+            *(tested * x for x in outcomes),
+        )
 
     def totals(rows: Rows, context: PyTree, own: Array, is_real: Array) -> tuple[None, _Trial]:
         meets = rules.matches(rows.facts, rows.labels) & ~rules.is_empty
@@ -159,19 +195,27 @@ def _decide(total: _Trial, harm: Harm, candidates: Int[Array, "slices culprits"]
 
     is_annotated = (2 * total.annotated >= total.errors) & (total.annotated > 0)
     is_tested = is_annotated & (2 * total.tested >= total.annotated)
-    shares = jnp.where(harm.trusted & is_tested[:, None], share(total.repaired), -1)
+    is_usable = harm.trusted & is_tested[:, None] & (share(total.applies) >= FEWEST_APPLIED)
+    shares = jnp.where(is_usable, ratio(total.repaired, total.applies), -1)
+    # Wrong annotations spoil a correction of errors as often as they spoil one of correct rows.
+    kept = jnp.maximum(1 - harm.broken, 1e-3)
+    adjusted = shares / kept
+    at_least = (shares - jnp.sqrt(ratio(jnp.abs(shares * (1 - shares)), total.applies))) / kept
+    by_few = jnp.where(is_tested & harm.trusted.any(), share(total.repaired_by_first).max(1), -1)
+    is_repaired = (adjusted.max(1) >= MOST) | (by_few >= MOST)
     # The plainest correction that repairs most of them, or else the best.
-    correction = jnp.minimum(shares, MOST).argmax(1)
+    correction = jnp.minimum(adjusted, MOST).argmax(1)
     repaired = jnp.take_along_axis(shares, correction[:, None], 1)[:, 0]
     concepts_right = jnp.where(is_annotated, ratio(total.concepts_right, total.annotated), -1)
     findings = [
+        (ratio(total.suspect, total.errors) >= MOST, Reason.SUSPECT_LABELS),
         (~is_annotated, Reason.FEW_ANNOTATIONS),
-        (repaired >= MOST, Reason.REPAIRED),
-        (repaired > FEW, Reason.MIXED),
+        (is_repaired, Reason.REPAIRED),
+        (jnp.maximum(shares, at_least).max(1) > FEW, Reason.MIXED),
         (~is_tested, Reason.WEAK_STAND_IN),
-        (share(total.repaired_if_lucky) > FEW, Reason.FEW_ANNOTATIONS),
+        (share(total.repaired_if_lucky) > FEW * take(kept, harm.trusted.argmax()), Reason.FEW_ANNOTATIONS),
         (concepts_right >= MOST, Reason.CONCEPTS_RIGHT),
-        (jnp.broadcast_to(harm.trusted[:MISREAD].any(), is_tested.shape), Reason.NOT_REPAIRED),
+        (is_usable[:, :MISREAD].any(1), Reason.NOT_REPAIRED),
     ]
     holds, reasons = zip(*findings, strict=True)
     reason = jnp.select(holds, [each.value for each in reasons], Reason.LEAKAGE.value).astype(jnp.int32)

@@ -6,18 +6,19 @@ A correction that wipes this out breaks rows that were right, and its failure to
 
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, UInt32
 
 from cbslice_jax._core.data import Data, Rows
+from cbslice_jax._core.evidence.suspects import annotation_hashes
 from cbslice_jax._core.heads.kinds import Kinds
-from cbslice_jax._core.select import Selection
+from cbslice_jax._core.support.blocks import take
 from cbslice_jax._core.support.numerics import ratio
 
 NAMES = ("typical", "peers", "misread")
-"""Every concept to its typical logit, or to that of rows with like annotations; or only the misread ones."""
-RIDGE = 1.0
+"""Every concept to its typical logit, or to that of rows annotated alike; or only the misread ones."""
+FEWEST_PEERS = 5
 
 
 def misreadings(
@@ -39,20 +40,22 @@ class Corrections(NamedTuple):
     Attributes:
       boundary: midway between each concept's mean outputs where it is absent and where it is present.
       absent, present: its mean outputs where it is rightly read as each.
-      annotations, logits, slopes: a linear regression of the outputs on the selected annotations.
+      noise: the share of its annotations that contradict a sure reading in a correct row. A reading is sure
+        if it lies beyond `absent` or `present`.
+      patterns, peers: the sorted hashes of the rows' annotations, and the mean outputs that are read rightly
+        in the rows with each; NaN where those are few.
     """
 
     kinds: Kinds
-    selection: Selection
     boundary: Float[Array, " concepts"]
     absent: Float[Array, " concepts"]
     present: Float[Array, " concepts"]
-    annotations: Float[Array, " selected"]
-    logits: Float[Array, " concepts"]
-    slopes: Float[Array, "selected concepts"]
+    noise: Float[Array, " concepts"]
+    patterns: UInt32[Array, " sampled"]
+    peers: Float[Array, "sampled concepts"]
 
     @classmethod
-    def of(cls, data: Data, selection: Selection) -> Self:
+    def of(cls, data: Data) -> Self:
         """Fitted to errors as well as correct rows, or every slice would look repairable."""
         kinds, weights = data.head.kinds, data.sample_weights
         logits, concepts = data.sample.rows.logits, data.sample.rows.concepts
@@ -64,19 +67,26 @@ class Corrections(NamedTuple):
         boundary = jnp.zeros_like(logits[0])
         if kinds.are_scores:
             boundary = (mean(logits, concepts <= 0.5, kinds.off) + mean(logits, concepts > 0.5, kinds.on)) / 2
-        is_misread = kinds.over_group("max", jnp.logical_or(*misreadings(kinds, boundary, logits, concepts)))
+        disagrees = jnp.logical_or(*misreadings(kinds, boundary, logits, concepts))
+        is_misread = kinds.over_group("max", disagrees)
         absent = mean(logits, (concepts <= 0.5) & ~is_misread, kinds.off).astype(logits.dtype)
         present = mean(logits, (concepts > 0.5) & ~is_misread, kinds.on).astype(logits.dtype)
+        is_sure = ((logits <= absent) | (logits >= present)) & ~jnp.isnan(concepts)
+        counts, slips = is_sure & data.sample.is_correct[:, None], disagrees.astype(logits.dtype)
+        # An encoder's mistakes come several to a row, so only the rows that are best on other concepts count.
+        others = slips.sum(1, keepdims=True) - slips
+        for _ in range(2):
+            counts &= others <= mean(others, counts)
+        noise = mean(slips, counts)
 
-        targets = jnp.where(is_misread, jnp.where(concepts > 0.5, present, absent), logits)
-        selected = selection.of(concepts, jnp.nan)
-        annotations, centre = mean(selected, ~jnp.isnan(selected)), ratio(weights @ targets, weights.sum())
-        unusual = jnp.nan_to_num(selected - annotations)
-        # Relative to the number of rows, so that float32 can solve for annotations that repeat each other.
-        ridge = (RIDGE + 1e-4 * weights.sum()) * jnp.eye(len(annotations), dtype=logits.dtype)
-        factor = jnp.linalg.cholesky((unusual.T * weights) @ unusual + ridge, symmetrize_input=False)
-        slopes = cho_solve((factor, True), (unusual.T * weights) @ (targets - centre))
-        return cls(kinds, selection, boundary, absent, present, annotations, centre, slopes)
+        patterns = annotation_hashes(concepts)
+        ordered = jnp.sort(patterns)
+        is_right = ~is_misread & ~jnp.isnan(concepts) & data.sample.is_real[:, None]
+        terms = jnp.hstack([jnp.where(is_right, logits, 0), is_right, data.sample.is_real[:, None]])
+        sums = jax.ops.segment_sum(terms, jnp.searchsorted(ordered, patterns), len(ordered))
+        totals, right, rows = jnp.split(sums, [len(absent), 2 * len(absent)], 1)
+        peers = jnp.where((rows >= FEWEST_PEERS) & (4 * right >= rows), ratio(totals, right), jnp.nan)
+        return cls(kinds, boundary, absent, present, noise, ordered, peers)
 
     def misreadings(self, row: Rows) -> tuple[Bool[Array, " concepts"], Bool[Array, " concepts"]]:
         return misreadings(self.kinds, self.boundary, row.logits, row.concepts)
@@ -85,11 +95,12 @@ class Corrections(NamedTuple):
         """The concepts that are read wrongly, with the rest of their groups."""
         return self.kinds.over_group("max", jnp.logical_or(*self.misreadings(row)))
 
-    def __call__(self, row: Rows) -> Float[Array, "corrections concepts"]:
-        """A row's logits after each of `NAMES`. A concept without an annotation stays as it is."""
+    def __call__(self, row: Rows) -> tuple[Float[Array, "corrections concepts"], Bool[Array, " corrections"]]:
+        """A row's logits after each of `NAMES`, and whether each applies. Unannotated concepts stay."""
         typical = jnp.where(row.concepts > 0.5, self.present, self.absent)
-        unusual = jnp.nan_to_num(self.selection.of(row.concepts, jnp.nan) - self.annotations)
-        fitted = self.logits + unusual @ self.slopes
-        peers = jnp.where(self.misread(row._replace(logits=fitted)), typical, fitted)
+        own = annotation_hashes(row.concepts)
+        pattern, peers = take((self.patterns, self.peers), jnp.searchsorted(self.patterns, own))
+        has_peers = (pattern == own) & (jnp.isnan(row.concepts) | ~jnp.isnan(peers)).all()
+        peers = jnp.where(has_peers, peers, typical)
         corrected = jnp.stack([typical, peers, jnp.where(self.misread(row), typical, row.logits)])
-        return jnp.where(jnp.isnan(row.concepts), row.logits, corrected)
+        return jnp.where(jnp.isnan(row.concepts), row.logits, corrected), jnp.array([True, has_peers, True])

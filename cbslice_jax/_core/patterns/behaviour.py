@@ -11,6 +11,7 @@ from cbslice_jax._core.mixture.density import Mixture
 from cbslice_jax._core.patterns.grip import LOOSE, NO_GRIP
 from cbslice_jax._core.patterns.view import View
 from cbslice_jax._core.rules.rules import NOT_GIVEN, Rules
+from cbslice_jax._core.rules.slips import odds_of_meeting
 from cbslice_jax._core.support.numerics import IMPOSSIBLE
 
 
@@ -36,6 +37,7 @@ class Behaviour(NamedTuple):
       rules: each slice's, or an empty one for a pattern.
       precedence: the order in which the rules were found.
       grip: how firmly each slice holds its errors.
+      slips: for each condition of a rule, the odds that its annotation is wrong.
       needs_annotations: whether every error that it was fitted to had some.
     """
 
@@ -44,6 +46,7 @@ class Behaviour(NamedTuple):
     rules: Rules
     precedence: Int[Array, " slices"]
     grip: Int[Array, " slices"]
+    slips: Float[Array, "slices conditions"]
     needs_annotations: Bool[Array, ""]
 
     def scores(
@@ -57,8 +60,10 @@ class Behaviour(NamedTuple):
 
         is_first = meets & (self.precedence == self.precedence.min(where=meets, initial=len(meets)))
         grip = self.grip.max(where=is_first, initial=NO_GRIP)
-        is_open = jnp.where(has_rule, may_meet & ~meets & (grip <= LOOSE), self.grip >= grip)
-        rivals, background = jnp.where(is_open, scores[:-1], IMPOSSIBLE), scores[-1]
+        odds = jnp.where(may_meet, 1, odds_of_meeting(self.rules, self.slips, row.facts, row.labels))
+        is_open = jnp.where(has_rule, (odds > 0) & ~meets & (grip <= LOOSE), self.grip >= grip)
+        prior = jnp.log(jnp.where(has_rule & is_open, odds, 1)).astype(scores.dtype)
+        rivals, background = jnp.where(is_open, scores[:-1] + prior, IMPOSSIBLE), scores[-1]
         own = jnp.where(grip > LOOSE, jnp.logaddexp(scores[:-1], background), background)
         unclaimed = jnp.where(is_first.any(), IMPOSSIBLE, background)
         return jnp.append(jnp.where(is_first, own, rivals), unclaimed), distances

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from cbslice_jax._core.data import SAMPLED_ERRORS, Data, Status
+from cbslice_jax._core.evidence.corrections import Corrections
 from cbslice_jax._core.fit import Fit, auxiliary_targets
 from cbslice_jax._core.mixture.density import Mixture
 from cbslice_jax._core.mixture.loss import CATEGORICAL, AuxiliaryHead, Losses, losses_from
@@ -22,6 +23,7 @@ from cbslice_jax._core.patterns.view import View, Weights
 from cbslice_jax._core.rules.failing import FailingRules
 from cbslice_jax._core.rules.rules import Rules
 from cbslice_jax._core.rules.search import conditions_met
+from cbslice_jax._core.rules.slips import are_remainders, odds_of_meeting, slips_of
 from cbslice_jax._core.select import SelectByECTP, Selection
 from cbslice_jax._core.support.blocks import choose, take
 from cbslice_jax._core.support.numerics import IMPOSSIBLE, ratio, shares_of, unit
@@ -68,14 +70,13 @@ class FormFromBehaviour:
 
     def __call__(self, key: PRNGKeyArray, data: Data, selection: Selection) -> Fit:
         sample, rows = data.sample, data.sample.rows
-        errors = jax.tree.map(lambda array: array[:SAMPLED_ERRORS], rows)
-        errors_meet = conditions_met(errors.facts, errors.labels, data.num_classes)
-        errors_meet &= sample.is_error[:SAMPLED_ERRORS, None]
-        rules = data.conditions.rules(self.rules(data.conditions, errors_meet, self.capacity))
+        # Slips in the labels would make a rule of every class, and are reported as one finding instead.
+        is_target, noise = sample.is_error & ~rows.suspects.scattered, Corrections.of(data).noise
+        rules = self._rules(data, is_target, noise)
         meets = rules.matches(rows.facts, rows.labels) & ~rules.is_empty
         rule_grip = grip_of_rules(data, meets, self.specificity)
         owns = meets & (meets.cumsum(1) == 1) & sample.is_error[:, None]
-        is_open = sample.is_error & ~(owns & (rule_grip == FIRM)).any(1)
+        is_open = is_target & ~(owns & (rule_grip == FIRM)).any(1)
 
         # Where rules explain every error, the view is still needed to place new rows.
         viewed = jnp.where(is_open.sum() >= FEWEST_MEMBERS, is_open, sample.is_error)
@@ -114,8 +115,19 @@ class FormFromBehaviour:
         by_rule = _gaussians(features, owns.T, known)._replace(log_weights=jnp.log(shares))
         needs_annotations = ~(jnp.isnan(rows.concepts).all(1) & sample.is_error).any()
         grip = jnp.append(rule_grip, pattern_grip)
-        behaviour, is_full = self._assemble(view, rules, grip, by_rule, patterns, needs_annotations)
+        behaviour, is_full = self._assemble(view, rules, grip, by_rule, patterns, noise, needs_annotations)
         return Fit(behaviour, losses, count, Status.DIVERGED.value * diverged | Status.FULL.value * is_full)
+
+    def _rules(self, data: Data, is_target: Bool[Array, " rows"], noise: Float[Array, " concepts"]) -> Rules:
+        """The failing rules, without those that only gather what wrong annotations hide from another."""
+        errors, is_target = jax.tree.map(lambda array: array[:SAMPLED_ERRORS], (data.sample.rows, is_target))
+        errors_meet = conditions_met(errors.facts, errors.labels, data.num_classes) & is_target[:, None]
+        conditions = data.conditions.without(data.rows.suspects.scattered)
+        rules = conditions.rules(self.rules(conditions, errors_meet, self.capacity))
+        slips = slips_of(rules, noise)
+        odds = odds_of_meeting(rules, slips, errors.facts, errors.labels) * ~rules.is_empty
+        meets = (odds == 1) & is_target[:, None]
+        return rules.only(~are_remainders(meets & (meets.cumsum(1) == 1), odds, slips))
 
     def _communities(
         self, data: Data, units: Array, residuals: Array, nodes: Int[Array, " errors"], count: Int[Array, ""]
@@ -193,6 +205,7 @@ class FormFromBehaviour:
         grip: Array,
         by_rule: Mixture,
         patterns: Mixture,
+        noise: Float[Array, " concepts"],
         needs_annotations: Array,
     ) -> tuple[Behaviour, Bool[Array, ""]]:
         """The rules and then the largest patterns, up to the capacity; and whether any had no room."""
@@ -211,6 +224,7 @@ class FormFromBehaviour:
             take(rules, kept).only(is_rule),
             jnp.arange(self.capacity, dtype=jnp.int32),
             take(grip, kept),
+            slips_of(take(rules, kept), noise),
             needs_annotations,
         )
         is_full = has_rule.all() | ((merit > IMPOSSIBLE / 2).sum() > self.capacity)

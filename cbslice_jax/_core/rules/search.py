@@ -178,6 +178,11 @@ class Conditions:
         costs = [0] + 2 * facts + [math.log(2 * classes)] * classes
         return jnp.asarray(np.array(costs, np.float32))
 
+    def without(self, errors: Bool[Array, " rows"]) -> Self:
+        """The same conditions, where these rows do not count as errors."""
+        bits = pack_by(take(errors, self.order).astype(jnp.int32) - 1, 1)[0]
+        return dataclasses.replace(self, errors=self.errors & ~bits)
+
     def rules(self, numbers: Int[Array, "slices places"]) -> Rules:
         """Reads numbers of conditions as rules."""
         facts = self.num_facts
@@ -224,7 +229,11 @@ class Conditions:
         is_free = fixed == 0
         free, place_among_free = is_free.sum(dtype=jnp.int32), jnp.cumsum(is_free) - 1
         # An accelerator would wait for the host at each turn of a loop with a traced bound.
-        error_words = (self.errors > 0).sum(dtype=jnp.int32) if on_cpu() else words
+        error_words = (
+            jnp.arange(1, words + 1, dtype=jnp.int32).max(where=self.errors > 0, initial=0)
+            if on_cpu()
+            else words
+        )
 
         def count(rules: Array, rows: UInt32[Array, "#searches words"], words: Any, least: int) -> Array:
             block = max(least, rows_per_block(2 * searches * len(costs)))

@@ -125,7 +125,11 @@ def upgrade_findings(findings: Entry) -> Entry:
         | {"rule_terms": [term | {"fact": facts.index(term["concept"])} for term in found["rule_terms"]]}
         for found in findings["slices"]
     ]
+    corrections = [each | {"leakage": each["broken"]} for each in findings.get("corrections", ())]
     return findings | {
+        "annotation_noise": None,
+        "suspect_labels": [],
+        "corrections": corrections,
         "format_version": 3,
         "slices": slices,
         "metadata_tests": [_with_kind(test) for test in tests],

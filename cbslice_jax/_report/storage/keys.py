@@ -64,6 +64,7 @@ BEHAVIOUR = {
     **_nested("component-rule", "rules", RULES),
     "component-precedence": "precedence",
     "component-grip": "grip",
+    "component-slips": "slips",
     "needs-annotations": "needs_annotations",
 }
 
