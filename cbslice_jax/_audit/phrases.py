@@ -5,10 +5,12 @@ from statistics import NormalDist
 import numpy as np
 from jaxtyping import Float
 
-from cbslice_jax._audit.words import FALSE_ALARMS, SHOWN, strata
+from cbslice_jax._audit.words import SHOWN, strata
 from cbslice_jax._report.record import Record
 
 MIN_SHIFT = 1.0
+# Below the 5% of the words, because the z-test is too generous with few peers.
+FALSE_ALARMS = 0.01
 MIN_MEMBERS, MIN_PEERS = 3, 20
 # With fewer phrases, centring would make a poor fit to one of them look like a good fit to the others.
 MIN_TO_CENTRE = 10
@@ -23,7 +25,7 @@ def telling_phrases(
     """For each slice, the phrases to which its members are most unusually similar.
 
     A phrase's shift is the members' mean similarity less their peers', label by label, in standard deviations
-    of the peers. It must be at least 1, and pass a z-test at 5% divided among all phrases and slices. That
+    of the peers. It must be at least 1, and pass a z-test at 1% divided among all phrases and slices. That
     level is approximate, and holds only for slices that were not formed in these embeddings.
     """
     count, directions = record.covered.shape[1], _unit(vectors)
