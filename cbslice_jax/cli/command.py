@@ -35,9 +35,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="cbslice", description="Find where a concept bottleneck model fails, and why."
-    )
+    parser = argparse.ArgumentParser(prog="cbslice", description="Find where a classifier fails, and why.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     finding.add_commands(commands)

@@ -11,8 +11,10 @@ from cbslice_jax._audit.audit import audit
 from cbslice_jax._core.config import Config
 from cbslice_jax._inputs.arguments import MAX_SLICES
 from cbslice_jax._inputs.files.reading import as_grouped, read_rows
+from cbslice_jax._inputs.files.vectors import likeliest_classes
 from cbslice_jax._inputs.names import match_names
 from cbslice_jax._inputs.values import check_column
+from cbslice_jax._report.findings import Findings
 from cbslice_jax._report.report import load
 from cbslice_jax._report.storage.assignments import assignments_csv, replaceable_csv
 from cbslice_jax._report.storage.folder import replace_file, replaceable, resolve
@@ -22,11 +24,25 @@ from cbslice_jax.cli.options import (
     add_column_options,
     add_command,
     add_input_options,
+    embeddings_file,
     key_of,
     naming_of,
     read_input,
     tell,
     whole_number,
+)
+
+KNOWN_OF_NEW_ROWS = (
+    "concept_logits",
+    "concepts",
+    "labels",
+    "embeddings",
+    "predictions",
+    "concept_names",
+    "class_names",
+    "metadata",
+    "images",
+    "texts",
 )
 
 
@@ -74,23 +90,11 @@ def _assign(options: argparse.Namespace) -> None:
     if resolve(options.folder) in resolve(options.out).parents:
         raise ValueError(f"{options.out} is inside the saved report: write it somewhere else.")
     replaceable_csv(options.out)
-    report, arrays = load(options.folder), read_rows(options.input, naming_of(options), tell=tell)
+    report = load(options.folder)
     findings = report.to_dict()
-    if arrays["outputs"] == ("concept_probs" if findings["head_inputs"] == "scores" else "concept_scores"):
-        raise ValueError(
-            f"{options.input} holds {arrays['outputs']}, unlike the audit's input: give the same kind."
-        )
-    if groups := findings["concept_groups"]:
-        names = findings["concept_names"]
-        places = match_names(arrays.get("concept_names") or names, names)
-        arrays["concept_logits"] = as_grouped(
-            arrays, [place is not None and groups[place] >= 0 for place in places]
-        )
-    keys = "concepts", "labels", "predictions", "concept_names", "class_names", "metadata", "images", "texts"
-    known = {key: arrays.get(key) for key in keys}
-    assignment, confidence = report.assign(
-        arrays["concept_logits"], **known, image_folder=options.input.parent
-    )
+    arrays = _read_new_rows(options, findings)
+    known = {key: arrays.get(key) for key in KNOWN_OF_NEW_ROWS}
+    assignment, confidence = report.assign(**known, image_folder=options.input.parent)
     rows = len(assignment)
     ids = check_column(arrays["ids"], "ids", rows).tolist() if "ids" in arrays else None
     replace_file(replaceable_csv(options.out), assignments_csv(np.arange(rows), assignment, confidence, ids))
@@ -99,3 +103,26 @@ def _assign(options: argparse.Namespace) -> None:
         if size:
             print(f"Slice {found['rank']}: {count(size, 'row')} ({printable(title(found))})")
     print(f"No slice: {count((assignment < 0).sum(), 'row')}")
+
+
+def _read_new_rows(options: argparse.Namespace, findings: Findings) -> dict[str, Any]:
+    """The input's arrays, with the model's outputs in the form that the audit had."""
+    names, embeddings_path = findings["concept_names"], embeddings_file(options)
+    needs = ["outputs"] if names else []
+    if findings["embedding_width"] and embeddings_path is None:
+        needs.append("embeddings")
+    arrays = read_rows(options.input, naming_of(options), needs, tell, embeddings_path)
+    if "probabilities" in arrays and "predictions" not in arrays:
+        arrays["predictions"] = likeliest_classes(arrays, findings["class_names"], findings["threshold"])
+    if not names:
+        return arrays
+    if arrays["outputs"] == ("concept_probs" if findings["head_inputs"] == "scores" else "concept_scores"):
+        raise ValueError(
+            f"{options.input} holds {arrays['outputs']}, unlike the audit's input: give the same kind."
+        )
+    if groups := findings["concept_groups"]:
+        places = match_names(arrays.get("concept_names") or names, names)
+        arrays["concept_logits"] = as_grouped(
+            arrays, [place is not None and groups[place] >= 0 for place in places]
+        )
+    return arrays

@@ -1,6 +1,7 @@
 """What the commands share: the options that read an input file, and the seed."""
 
 import argparse
+import contextlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from cbslice_jax._core.heads.base import Inputs
-from cbslice_jax._inputs.files.columns import OPTION_OF, PLAIN_COLUMNS, Naming
+from cbslice_jax._inputs.files.columns import OPTION_OF, PLAIN_COLUMNS, VECTOR_KINDS, Naming
 from cbslice_jax._inputs.files.reading import read_audit_arguments, read_lines
 from cbslice_jax._report.text import printable
 
@@ -34,6 +35,17 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
+def _threshold(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError("give a number between 0 and 1, such as 0.3")
+
+
+def _column_or_file(text: str) -> str | Path:
+    return Path(text) if text.lower().endswith(".npy") else text
+
+
 def add_seed(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=whole_number(0, 2**32 - 1), default=0, metavar="N", help="default: 0")
 
@@ -50,8 +62,21 @@ def add_column_options(parser: argparse.ArgumentParser) -> None:
     outputs = group.add_mutually_exclusive_group()
     for kind, option in OPTION_OF.items():
         (group if kind == "true" else outputs).add_argument(
-            f"--{option}", metavar="PATTERN", help=f"such as '*_{kind}', or a column that holds lists"
+            f"--{option}",
+            metavar="PATTERN",
+            help=f"of the concepts: such as '*_{kind}', or a column that holds lists",
         )
+    group.add_argument(
+        "--probabilities",
+        metavar="PATTERN",
+        help="of the classes: one column for the second of two, a column of lists, or such as 'p_*'",
+    )
+    group.add_argument(
+        "--embeddings",
+        type=_column_or_file,
+        metavar="PATTERN",
+        help="a column of lists, such as 'emb_*', or an .npy file",
+    )
     group.add_argument(
         "--meta", action="extend", nargs="+", default=[], metavar="COLUMN", help="for rules to use"
     )
@@ -66,7 +91,12 @@ def naming_of(options: argparse.Namespace) -> Naming:
         {kind: pattern for kind, option in OPTION_OF.items() if (pattern := getattr(options, option))},
         options.meta,
         options.concept_names and read_lines(options.concept_names),
+        {kind: pattern for kind in VECTOR_KINDS if isinstance(pattern := getattr(options, kind), str)},
     )
+
+
+def embeddings_file(options: argparse.Namespace) -> Path | None:
+    return options.embeddings if isinstance(options.embeddings, Path) else None
 
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
@@ -80,6 +110,15 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--class-names", type=Path, metavar="FILE", help="a .txt file, in the head's order")
     parser.add_argument("--training", type=Path, metavar="FILE", help="the training set's annotations")
+    parser.add_argument(
+        "--threshold",
+        type=_threshold,
+        metavar="X",
+        help="the probability from which the second of two classes is predicted; default: 0.5",
+    )
+    parser.add_argument(
+        "--phrases", type=Path, metavar="FILE.npz", help="phrases and phrase_embeddings, to describe slices"
+    )
     add_seed(parser)
     add_column_options(parser)
 
@@ -106,5 +145,8 @@ def read_input(path: Path, options: argparse.Namespace, head: Path | None = None
         head_inputs=options.head_inputs,
         class_names_path=options.class_names,
         training_path=options.training,
+        embeddings_path=embeddings_file(options),
+        phrases_path=options.phrases,
+        threshold=options.threshold,
         tell=tell,
     )

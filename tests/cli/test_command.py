@@ -111,3 +111,14 @@ def test_the_command_keeps_its_program_in_a_private_folder(tmp_path):
     subprocess.run(command, cwd=tmp_path, env=environment | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)
     assert any(entry.name.startswith("jit__run") for entry in (tmp_path / "cbslice-jax").iterdir())
     assert (tmp_path / "cbslice-jax").stat().st_mode & 0o777 == 0o700
+
+
+def test_a_classifier_without_concepts_is_audited_assigned_and_compared(run):
+    labels, site = np.arange(400) % 2, np.where(np.arange(400) < 80, "B", "A")
+    chances = np.where((labels == 1) != (site == "B"), 0.4, 0.1)
+    pd.DataFrame({"label": labels, "probability": chances, "meta:site": site}).to_csv("a.csv", index=False)
+    code, out, _ = run("discover a.csv --out out --threshold 0.3")
+    assert (code, "site is B" in out) == (0, True)
+    assert run("assign out a.csv --out new.csv")[0] == 0
+    np.testing.assert_array_equal(pd.read_csv("new.csv")["slice"] >= 0, site == "B")
+    assert run("compare out a.csv --out change --threshold 0.3 --fail-if-worse")[0] == 0

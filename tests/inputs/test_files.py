@@ -3,16 +3,14 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from cbslice_jax._inputs.dataset import check_dataset
+from cbslice_jax._inputs.arguments import check_arguments
 from cbslice_jax._inputs.files import archive
 from cbslice_jax._inputs.files.reading import read_audit_arguments
 from tests.fixtures.toys import BIAS, CLASSES, CONCEPTS, WEIGHT, toys, write_csv, write_npz
 
 
 def check(path, **options):
-    arguments = read_audit_arguments(path, **options)
-    del arguments["metadata"], arguments["image_folder"]
-    return check_dataset(**arguments)
+    return check_arguments(**read_audit_arguments(path, **options)).data
 
 
 def test_npz_with_probabilities(tmp_path):

@@ -144,7 +144,7 @@ def test_arrow_tensor_columns(tmp_path):
     np.testing.assert_array_equal(arrays["labels"].astype(int), LABELS)
     np.testing.assert_array_equal(np.stack(arrays["images"]), pixels)
     pyarrow.parquet.write_table(pa.table({"concept_logits": tensors(LOGITS.reshape(200, 6, 2))}), path)
-    with pytest.raises(ValueError, match="one number per concept"):
+    with pytest.raises(ValueError, match="flat list of numbers"):
         read_rows(path)
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cbslice_jax._inputs.files import archive, table
+from cbslice_jax._inputs.files import archive, delimited, table
 from cbslice_jax._inputs.files.reading import read_rows
 
 CLEAN = """\
@@ -68,7 +68,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
 
 
 def test_a_table_of_many_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
     text = "\n".join([HEADER, *[*LINES, " "] * 50])
     np.testing.assert_array_equal(read(tmp_path, text)["concept_logits"][:, 0], [1.5, -1.125, 2] * 50)
     with pytest.raises(ValueError, match="line 202, column 'logit:red'"):

@@ -1,4 +1,4 @@
-"""Reads named arrays from .npz and .safetensors files."""
+"""Reads named arrays from .npz and .safetensors files, and one array from an .npy file."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import ml_dtypes  # Importing it also teaches NumPy bfloat16.
 import numpy as np
@@ -52,22 +52,38 @@ def read_npz(path: Path, keys: Collection[str]) -> dict[str, np.ndarray]:
     """The arrays among `keys` that the file holds. Any others are not opened."""
     with _open_npz(path) as (archive, entries):
         check_unpacked_size(path, sum(entry.file_size for entry in entries.values()))
-        return {key: _read_entry(archive, entries[key], path) for key in keys if key in entries}
+        return {
+            key: _read_array(archive.open(entries[key]), f"{entries[key].filename} in {path}")
+            for key in keys
+            if key in entries
+        }
 
 
-def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) -> np.ndarray:
+def npz_matrices(path: Path, keys: Collection[str]) -> list[str]:
+    """Those of `keys` whose headers declare a matrix of floats."""
+    with _open_npz(path) as (archive, entries):
+        headers = {key: archive.open(entries[key]).read(256) for key in keys}
+    return [key for key in keys if re.search(rb"'descr': '.f\d.*'shape': \(\d+, \d+\)", headers[key])]
+
+
+def read_npy(path: Path) -> np.ndarray:
+    check_unpacked_size(path, path.stat().st_size)
+    return _read_array(path.open("rb"), str(path))
+
+
+def _read_array(stream: IO[bytes], source: str) -> np.ndarray:
     try:
-        with archive.open(entry) as stream:
+        with stream:
             return np.lib.format.read_array(stream, allow_pickle=False)
     except (ValueError, MemoryError) as error:
         if "allow_pickle" in str(error):
             raise ValueError(
-                f"{entry.filename} in {path} holds Python objects, which are never unpickled. "
+                f"{source} holds Python objects, which are never unpickled. "
                 "Save it as numbers or text, for example with array.astype(str)."
             ) from error
         if re.search(r"descr.*'[<|]f1'", str(error)):
-            raise ValueError(f"{entry.filename} in {path} {UNNAMED_FP8}") from error
-        raise ValueError(f"{entry.filename} in {path} is truncated or damaged: {error}") from error
+            raise ValueError(f"{source} {UNNAMED_FP8}") from error
+        raise ValueError(f"{source} is truncated or damaged: {error}") from error
 
 
 @contextlib.contextmanager

@@ -8,12 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Int
 
-from cbslice_jax._inputs.names import fold
+from cbslice_jax._inputs.files.columns import some
+from cbslice_jax._inputs.names import fold, match_names
 from cbslice_jax._inputs.values import ANNOTATION_WORDS, MAX_CONCEPTS, ROUNDING, logits_from_probabilities
 
 LIST_WRAPPING = r"^(tensor|array)|[\[\]()]|np\.\w+\("
 ITEM_SEPARATOR = r"\s*[,;|]\s*|\s+"
 ITEM_SEPARATOR_BESIDE_DECIMAL_COMMAS = r"\s*[;|]\s*|,?\s+"
+LIST_SIGNS = r"[\[(;|]|\d\s+[-−\d]|,.*[,.]|\..*,"
+EMPTY_WORDS = frozenset({"", "nan", "na", "n/a", "<na>", "null"})
 
 
 def _stored(cells: pa.Array) -> pa.Array:
@@ -42,6 +45,11 @@ def split_lists(texts: pa.Array) -> pa.Array:
     if has_other_separator and _any_match(bare, r"\d,\d"):
         return pc.split_pattern_regex(bare, ITEM_SEPARATOR_BESIDE_DECIMAL_COMMAS)
     return pc.split_pattern_regex(bare, ITEM_SEPARATOR)
+
+
+class Batch(NamedTuple):
+    columns: list[pa.Array]
+    lines: Int[np.ndarray, " rows"]
 
 
 class Column(NamedTuple):
@@ -88,6 +96,38 @@ class Column(NamedTuple):
         items = [pc.list_element(lists, place) for place in range(width)]
         return [self._replace(cells=cells) for cells in items]
 
+    def flattened(self, width: int | None) -> "Column":
+        """Every cell's numbers, one after another: `width` for each, or as many as in the first."""
+        if not pa.types.is_nested(_stored(self.cells).type) and not _any_match(self.text(), LIST_SIGNS):
+            lengths, cells = np.ones(len(self.lines), int), self.cells
+        else:
+            self.check_commas_are_separators()
+            lists = self._lists()
+            lengths, cells = pc.list_value_length(lists).fill_null(0).to_numpy(), pc.list_flatten(lists)
+        width = width or max(int(lengths[0]), 1)
+        if (is_odd := lengths != width).any():
+            raise ValueError(
+                f"line {self.lines[is_odd.argmax()]}, column {self.name!r} holds a list of "
+                f"{lengths[is_odd.argmax()]:,}, where {width:,} numbers are expected. "
+                "Is it empty, or shortened with '...'?"
+            )
+        return Column(self.name, cells, np.repeat(self.lines, width))
+
+    def one_hot(self, values: list[str]) -> list["Column"]:
+        """For each of `values`, a column that says whether the cell names it. An empty cell is unknown."""
+        encoded = self.text().dictionary_encode()
+        words, positions = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        # pandas writes whole numbers as 4.0 in a column with gaps.
+        whole = match_names([word.removesuffix(".0") for word in words], values)
+        table = np.full((len(values), len(words)), np.nan)
+        for index, place in enumerate(match_names(words, values)):
+            place = whole[index] if place is None else place
+            if place is not None:
+                table[:, index] = np.arange(len(values)) == place
+            elif fold(words[index]) not in EMPTY_WORDS:
+                self.refuse(positions == index, f"Use one of {some(values)}, or an empty cell for unknown.")
+        return [self._replace(cells=pa.array(row[positions])) for row in table]
+
     def _lists(self) -> pa.Array:
         """Each cell's items. An axis of length 1 around them is dropped."""
         lists = _stored(self.cells)
@@ -97,9 +137,7 @@ class Column(NamedTuple):
             lists = pc.list_flatten(lists)
         is_tensor = isinstance(self.cells.type, pa.FixedShapeTensorType)
         if not _is_list(lists.type) or (is_tensor and sum(size > 1 for size in self.cells.type.shape) > 1):
-            raise ValueError(
-                f"column {self.name!r} holds {self.cells.type}: give a flat list with one number per concept."
-            )
+            raise ValueError(f"column {self.name!r} holds {self.cells.type}: give a flat list of numbers.")
         return lists
 
     def check_commas_are_separators(self) -> None:
@@ -137,6 +175,15 @@ class NumberParser:
         cure = "Probabilities lie within [0, 1]: if these are logits, name the columns logit:NAME."
         column.refuse(np.abs(probs - 0.5) > 0.5 + ROUNDING, cure)
         return logits_from_probabilities(probs, column.name)[:, 0]
+
+    def vectors(self, column: Column, kind: str, width: int | None) -> Float[np.ndarray, "rows width"]:
+        """Embeddings or class probabilities, from one number or one list in each cell."""
+        items = column.flattened(width)
+        numbers = self._numbers(items, {}, "That is not a number: write it like 0.25, or drop the row.")
+        items.refuse(~np.isfinite(numbers), f"The {kind} must be finite: fill it in or drop the row.")
+        if kind == "probabilities":
+            items.refuse(np.abs(numbers - 0.5) > 0.5 + ROUNDING, "Probabilities lie within [0, 1].")
+        return numbers.astype(np.float32 if kind == "embeddings" else float).reshape(len(column.lines), -1)
 
     def annotations(self, column: Column) -> Float[np.ndarray, " rows"]:
         cure = "Use 1 or 0, yes or no, a soft value between, or an empty cell for unknown."

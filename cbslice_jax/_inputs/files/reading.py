@@ -3,23 +3,38 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, NamedTuple, cast, get_args
 
 import numpy as np
 
 from cbslice_jax._core.heads.base import Inputs
 from cbslice_jax._inputs import values
 from cbslice_jax._inputs.classes import check_renaming, read_column
-from cbslice_jax._inputs.files.archive import npz_keys, read_npz
-from cbslice_jax._inputs.files.columns import CONCEPT_KEYS, PLAIN_COLUMNS, Naming, unused_note
+from cbslice_jax._inputs.files.archive import npz_keys, npz_matrices, read_npy, read_npz
+from cbslice_jax._inputs.files.columns import CONCEPT_KEYS, PLAIN_COLUMNS, VECTOR_KINDS, Naming
 from cbslice_jax._inputs.files.heads import HEAD_KEYS, NAME_KEYS, build_head, read_model_head, read_npz_head
+from cbslice_jax._inputs.files.proposals import advice_on_arrays, unused_note
+from cbslice_jax._inputs.files.vectors import (
+    in_class_order,
+    is_confidence,
+    phrase_vectors,
+    predictions_as_probabilities,
+)
 from cbslice_jax._inputs.frames import counted_order
 from cbslice_jax._inputs.names import concept_order, fold, tidy
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 OUTPUT_KEYS = ("concept_logits", "concept_probs", "concept_scores")
-ROW_KEYS = (*CONCEPT_KEYS.values(), *PLAIN_COLUMNS.values())
+ROW_KEYS = (*CONCEPT_KEYS.values(), *PLAIN_COLUMNS.values(), *VECTOR_KINDS)
+PHRASE_KEYS = ("phrases", "phrase_embeddings")
 AS_NAMED = Naming()
+
+
+class HeadOptions(NamedTuple):
+    path: Path | None
+    layers: Sequence[str]
+    inputs: Inputs | None
+    exclusive: bool
 
 
 def _check_file(path: Path, suffixes: tuple[str, ...]) -> str:
@@ -35,28 +50,34 @@ def _check_file(path: Path, suffixes: tuple[str, ...]) -> str:
 
 
 def _read_arrays(path: Path, keys: tuple[str, ...], naming: Naming, needs: Sequence[str]) -> dict[str, Any]:
-    """The arrays by their .npz keys, and the names of the `unused` ones."""
+    """The arrays by their .npz keys, and the names of the `unused` ones with `advice` on them."""
     if _check_file(path, (".npz", *TABLE_SUFFIXES)) != ".npz":
         from cbslice_jax._inputs.files.table import read_table
 
         return read_table(path, naming, needs)
     naming.check_found(stored := npz_keys(path))
+    for kind, pattern in naming.vectors.items():
+        if "*" in pattern:
+            raise ValueError(f"--{kind} {pattern!r} is a pattern, but {path} has no columns: name one key.")
     sources = {
         key: key
         for key in stored
-        if key in keys and not (key in OUTPUT_KEYS and set(naming.patterns) - {"true"})
+        if key in keys
+        and not (key in OUTPUT_KEYS and set(naming.patterns) - {"true"})
+        # An option may give a key such as `probabilities` another role.
+        and (naming.role(key) or [key])[0] == (AS_NAMED.role(key) or [key])[0]
     }
     for key in stored:
         kind, name = naming.role(key) or ("", None)
         if kind == "meta" or kind in naming.plain or (kind in naming.patterns and name is None):
             sources[(PLAIN_COLUMNS | CONCEPT_KEYS).get(kind, f"meta:{name}")] = key
+        elif kind in naming.vectors:
+            sources[kind] = key
     arrays = read_npz(path, sources.values())
     named = {} if naming.concept_names is None else {"concept_names": naming.concept_names}
-    return (
-        {key: arrays[own] for key, own in sources.items()}
-        | named
-        | {"unused": [k for k in stored if k not in arrays]}
-    )
+    unused = [key for key in stored if key not in arrays]
+    notes = {"unused": unused, "advice": advice_on_arrays(npz_matrices(path, unused))}
+    return {key: arrays[own] for key, own in sources.items()} | named | notes
 
 
 def read_rows(
@@ -64,29 +85,53 @@ def read_rows(
     naming: Naming = AS_NAMED,
     needs: Sequence[str] = ("outputs",),
     tell: Callable[[str], Any] = len,
+    embeddings_path: Path | None = None,
 ) -> dict[str, Any]:
-    """The file's arrays by their .npz keys. The outputs are `concept_logits`, and `outputs` their key."""
-    arrays = _read_arrays(path, (*ROW_KEYS, *NAME_KEYS, *HEAD_KEYS, "training_concepts"), naming, needs)
-    unused, given = arrays.pop("unused"), {key: arrays.pop(key) for key in OUTPUT_KEYS if key in arrays}
-    if not given:
+    """The file's arrays by their .npz keys. Concept outputs are `concept_logits`, and `outputs` their key."""
+    keys = (*ROW_KEYS, *NAME_KEYS, *HEAD_KEYS, *PHRASE_KEYS, "training_concepts")
+    arrays = _read_arrays(path, keys, naming, needs)
+    unused, advice = arrays.pop("unused"), arrays.pop("advice")
+    if given := {key: arrays.pop(key) for key in OUTPUT_KEYS if key in arrays}:
+        _add_logits(arrays, *next(iter(given.items())))
+    elif "outputs" in needs or "head_weight" in arrays:
         raise ValueError(
             f"{path} lacks the concept predictions: give concept_logits, concept_probs or concept_scores, "
             f"or name their key with --logits, --probs or --scores. It also holds {unused[:8]}."
         )
     if unused:
-        tell(unused_note(unused))
-    key = arrays.setdefault("outputs", next(iter(given)))
-    outputs = (
-        values.logits_from_probabilities(given[key], key)
-        if next(iter(given)) == "concept_probs"
-        else next(iter(given.values()))
-    )
-    arrays["concept_logits"] = values.as_matrix(outputs, "concept_logits")
+        tell(unused_note(unused, advice))
+    _settle_probabilities(arrays, "probabilities" in naming.vectors, tell)
+    if embeddings_path is not None:
+        _check_file(embeddings_path, (".npy",))
+        arrays["embeddings"] = read_npy(embeddings_path)
+    arrays["metadata"] = {key[5:]: arrays.pop(key) for key in list(arrays) if key.startswith("meta:")}
+    return arrays
+
+
+def _add_logits(arrays: dict[str, Any], key: str, outputs: np.ndarray) -> None:
+    arrays.setdefault("outputs", key)
+    logits = values.logits_from_probabilities(outputs, key) if key == "concept_probs" else outputs
+    arrays["concept_logits"] = values.as_matrix(logits, "concept_logits")
     if "concept_names" in arrays:
         width = arrays["concept_logits"].shape[1]
         arrays["concept_names"] = values.check_names(arrays["concept_names"], "concept_names", width)
-    arrays["metadata"] = {key[5:]: arrays.pop(key) for key in list(arrays) if key.startswith("meta:")}
-    return arrays
+
+
+def _settle_probabilities(arrays: dict[str, Any], by_option: bool, tell: Callable[[str], Any]) -> None:
+    """Predictions that are probabilities become them, and a confidence that only shares the name does not."""
+    if (fractions := predictions_as_probabilities(arrays)) is not None:
+        arrays["probabilities"] = fractions
+        del arrays["predictions"]
+    if "probabilities" not in arrays:
+        return
+    if arrays["probabilities"].shape[1:] == (1,):
+        arrays["probabilities"] = arrays["probabilities"][:, 0]
+    if not by_option and is_confidence(arrays["probabilities"], arrays.get("predictions", ())):
+        del arrays["probabilities"]
+        tell(
+            "Not used: the probability. No threshold on it gives the predictions, so it is not that of the "
+            "second of two classes. To let rules use it, name it with --meta."
+        )
 
 
 def as_grouped(arrays: dict[str, Any], is_grouped: Any) -> np.ndarray:
@@ -118,10 +163,47 @@ def read_audit_arguments(
     head_inputs: Inputs | None = None,
     class_names_path: Path | None = None,
     training_path: Path | None = None,
+    embeddings_path: Path | None = None,
+    phrases_path: Path | None = None,
+    threshold: float | None = None,
     tell: Callable[[str], Any] = len,
 ) -> dict[str, Any]:
     """Keyword arguments for `audit`. What is given separately takes the place of what the input holds."""
-    arrays = read_rows(path, naming, ("outputs", "label", *(() if head_path else ("prediction",))), tell)
+    needs = ["label"] if head_path else ["label", "prediction"]
+    if head_path or head_inputs or exclusive or training_path or naming.concept_names:
+        needs.insert(0, "outputs")
+    arrays = read_rows(path, naming, needs, tell, embeddings_path)
+    phrases = {key: arrays.pop(key) for key in PHRASE_KEYS if key in arrays}
+    if phrases_path is not None:
+        _check_file(phrases_path, (".npz",))
+        phrases = read_npz(phrases_path, PHRASE_KEYS)
+    if phrases or phrases_path:
+        arrays["phrases"] = phrase_vectors(phrases, phrases_path or path)
+    if "concept_logits" in arrays:
+        head_options = HeadOptions(head_path, head_layers, head_inputs, exclusive)
+        _add_head(arrays, path, head_options, class_names_path)
+    elif class_names_path is not None:
+        arrays["class_names"] = read_lines(class_names_path)
+    if training_path is not None:
+        arrays["training_concepts"] = _read_training(training_path, arrays.get("concept_names"), naming)
+    if arrays.get("head") is not None and "probabilities" in arrays and "probabilities" not in naming.vectors:
+        del arrays["probabilities"]
+        tell("Not used: the class probabilities, since the head gives them.")
+    if (names := arrays.pop("probability_names", None)) and "probabilities" in arrays:
+        arrays |= in_class_order(arrays, names)
+    if threshold is not None and "probabilities" in arrays:
+        arrays["threshold"] = threshold
+    elif threshold is not None:
+        tell(f"Not used: --threshold, since {path} holds no class probabilities.")
+    defaults = dict.fromkeys(("head", "concept_logits", "concepts", "labels"))
+    return defaults | {"subjects": arrays.pop("subject", None), "image_folder": path.parent} | arrays
+
+
+def _add_head(
+    arrays: dict[str, Any], path: Path, options: HeadOptions, class_names_path: Path | None
+) -> None:
+    """Adds the `head` or what its stand-in consumes, and the groups and class names that go with it."""
+    head_path, head_layers, head_inputs, exclusive = options
     names, width = arrays.get("concept_names"), arrays["concept_logits"].shape[1]
     stored = {key: arrays.pop(key) for key in HEAD_KEYS if key in arrays}
     if head_path is not None and _check_file(head_path, (".npz", ".safetensors")) == ".npz":
@@ -138,8 +220,6 @@ def read_audit_arguments(
             labels = read_column(arrays["labels"], "labels", len(arrays["concept_logits"]))
             check_renaming(labels, arrays["class_names"], class_names)
         arrays["class_names"] = class_names
-    if training_path is not None:
-        arrays["training_concepts"] = _read_training(training_path, names, naming)
     groups = (
         groups_from_names(names) if exclusive else stored.get("concept_groups", arrays.get("concept_groups"))
     )
@@ -163,8 +243,7 @@ def read_audit_arguments(
         head = build_head(stored, width, inputs)
     elif "head_bias" in stored:
         raise ValueError(f"{path} has head_bias but no head_weight: add it.")
-    defaults = {"concepts": None, "labels": None, "head": head, "image_folder": path.parent}
-    return defaults | {"subjects": arrays.pop("subject", None), "stand_in_inputs": inputs} | arrays
+    arrays |= {"head": head, "stand_in_inputs": inputs}
 
 
 def _stored_inputs(stored: dict[str, Any]) -> Inputs | None:
@@ -193,9 +272,8 @@ def read_lines(path: Path) -> list[str]:
 
 def _read_training(path: Path, concept_names: list[str] | None, naming: Naming) -> np.ndarray:
     patterns = {kind: pattern for kind, pattern in naming.patterns.items() if kind == "true"}
-    arrays = _read_arrays(
-        path, ("concepts", "concept_names"), Naming({}, patterns, (), naming.concept_names), ("true",)
-    )
+    naming = Naming({}, patterns, (), naming.concept_names, audited=concept_names or ())
+    arrays = _read_arrays(path, ("concepts", "concept_names"), naming, ("true",))
     if "concepts" not in arrays:
         raise ValueError(f"{path} has no annotations: give concepts in an .npz, or true:NAME columns.")
     concepts = values.as_matrix(arrays["concepts"], "training_concepts")
