@@ -26,10 +26,16 @@ class Outputs(NamedTuple):
     head_inputs: str | None
     concept_names: np.ndarray
     class_names: np.ndarray
+    embeddings: Float[np.ndarray, "rows width"] | None = None
 
     @property
     def errors(self) -> Bool[np.ndarray, " rows"]:
         return self.predictions != self.labels
+
+    @property
+    def points(self) -> Float[np.ndarray, "rows _"]:
+        """What a baseline clusters."""
+        return self.concept_logits if self.embeddings is None else self.embeddings
 
     @property
     def head(self) -> cb.LinearHead | None:
@@ -85,10 +91,14 @@ class Case(NamedTuple):
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        np.savez_compressed(path, **self.outputs._asdict(), groups=self.groups, group_names=self.group_names)
+        arrays = {name: array for name, array in self.outputs._asdict().items() if array is not None}
+        np.savez_compressed(path, **arrays, groups=self.groups, group_names=self.group_names)
 
     def without_annotations(self) -> Self:
         return self._replace(outputs=self.outputs._replace(concepts=None))
+
+    def without_embeddings(self) -> Self:
+        return self._replace(outputs=self.outputs._replace(embeddings=None))
 
     def fingerprint(self) -> str:
         """A hash of the contents, which saving and loading leave unchanged."""

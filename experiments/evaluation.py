@@ -36,7 +36,13 @@ def run_cbslice(config: cb.Config | cb.Recipe, case: Case, seed: int) -> list[Re
     """
     outputs = case.outputs
     arguments = outputs.head, outputs.concept_logits, outputs.concepts, outputs.labels
-    report = cb.audit(jax.random.key(seed), *arguments, predictions=outputs.predictions, config=config)
+    report = cb.audit(
+        jax.random.key(seed),
+        *arguments,
+        predictions=outputs.predictions,
+        embeddings=outputs.embeddings,
+        config=config,
+    )
     slicing = Slicing(report.assignment[outputs.errors], report.confidence[outputs.errors])
     findings = report.to_dict()
     confirmed = [case.groups[report.assignment == s["rank"]] for s in findings["slices"] if s["confirmed"]]
@@ -95,9 +101,9 @@ def evaluate_baselines(names: Iterable[str], cases: Mapping[str, Case], work: Pa
     return pd.concat(map(scores, names))
 
 
-def best_settings(scores: pd.DataFrame) -> pd.DataFrame:
-    """Keeps each method's one setting with the best mean of the three metrics over all cases."""
-    means = scores.groupby(["method", "setting"])[METRICS].mean().mean(axis=1)
+def best_settings(scores: pd.DataFrame, metrics: list[str] = METRICS) -> pd.DataFrame:
+    """Keeps each method's one setting with the best mean of the metrics over all cases."""
+    means = scores.groupby(["method", "setting"])[metrics].mean().mean(axis=1)
     return scores[
         pd.MultiIndex.from_frame(scores[["method", "setting"]]).isin(means.groupby("method").idxmax())
     ]

@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 import cbslice_jax as cb
 from experiments import command
 from experiments.publishing import publish
 
-ROWS, DIGITS = 3000, 6
+ROWS, DIGITS, WIDTH = 3000, 6, 128
 # A class is a pair of digits, so that all classes are equally hard.
 CONCEPTS = np.float32(
     [np.r_[np.eye(DIGITS)[c // DIGITS], np.eye(DIGITS)[c % DIGITS]] for c in range(DIGITS**2)]
@@ -52,6 +53,27 @@ def confirms_swaps(rng: np.random.Generator, subjects: int = ROWS) -> bool:
     return any(found["confirmed"] for found in report.to_dict()["slices"])
 
 
+def on_embeddings(rng: np.random.Generator, **more: Any) -> list[dict[str, Any]]:
+    """The slices of a classifier without concepts, whose embeddings are class means plus noise."""
+    labels, means = rng.integers(10, size=ROWS), rng.normal(size=(10, WIDTH)) * 0.27
+    embeddings = means[labels] + rng.normal(size=(ROWS, WIDTH))
+    chances = softmax(embeddings @ means.T - (means**2).sum(1) / 2, axis=1)
+    # The classes are not equally hard, so only patterns and words can be false alarms.
+    report = cb.audit(jax.random.key(0), labels=labels, probabilities=chances, embeddings=embeddings, **more)
+    return report.to_dict()["slices"]
+
+
+def confirms_embeddings(rng: np.random.Generator) -> bool:
+    return any(found["confirmed"] and found["kind"] == "pattern" for found in on_embeddings(rng))
+
+
+def has_words(rng: np.random.Generator) -> bool:
+    """Texts and phrases are drawn without regard to the rows."""
+    texts = [" ".join(f"word{each}" for each in words) for words in rng.zipf(1.3, (ROWS, 15))]
+    phrases = {f"phrase {index}": vector for index, vector in enumerate(rng.normal(size=(200, WIDTH)))}
+    return any(found["words"] for found in on_embeddings(rng, texts=texts, phrases=phrases))
+
+
 def has_verdict(rng: np.random.Generator) -> bool:
     """Two models fail on half of one class and of some other rows, and each has its own halves."""
     labels = rng.integers(DIGITS**2, size=ROWS)
@@ -68,6 +90,8 @@ TRIALS = {
     "The same, with 20 idle metadata columns": partial(confirms, noise="Gaussian", columns=20),
     "The same, with inputs swapped at random": confirms_swaps,
     "The same, swapped for subjects of five rows": partial(confirms_swaps, subjects=ROWS // 5),
+    "A confirmed pattern in embeddings": confirms_embeddings,
+    "Words or phrases for any slice": has_words,
     "A verdict between two equally good models": has_verdict,
 }
 

@@ -31,12 +31,16 @@ from cbslice_jax._report.storage.saved import Contents
 
 def audit(
     key: PRNGKeyArray,
-    head: BaseHead | None,
-    concept_logits: Any,
-    concepts: Any,
-    labels: Any,
+    head: BaseHead | None = None,
+    concept_logits: Any = None,
+    concepts: Any = None,
+    labels: Any = None,
     *,
     predictions: Any = None,
+    probabilities: Any = None,
+    threshold: float = 0.5,
+    embeddings: Any = None,
+    phrases: Any = None,
     concept_names: Any = None,
     class_names: Any = None,
     ids: Any = None,
@@ -61,14 +65,20 @@ def audit(
     Args:
       key: a JAX random key.
       head: the model's head. If `None`, a linear stand-in is fitted to `predictions`.
-      concept_logits: [rows, concepts], for all validation rows, correct ones included.
+      concept_logits: [rows, concepts], for all validation rows, correct ones included. `None` for a
+        classifier without concepts, whose slices have no keywords or causes.
       concepts: annotations of the same shape: 0 or 1, soft values, booleans, yes/no or ±1, with NaN
         for unknown. `None` if there are none.
       labels: class indices, names, or ±1.
       predictions: the model's predicted classes, which must agree with the head.
+      probabilities: [rows, classes], where there is no head; or [rows] for the second of two classes.
+        They say how sure the model is, and serve as the predictions if none are given.
+      threshold: the probability from which the second of two classes is predicted.
+      embeddings: [rows, width], any vector for each row. Patterns are then formed in these.
+      phrases: a dict from texts to their vectors in the embeddings' space, with which to name slices.
       concept_names, class_names: in the order of the logits and of the head's outputs.
       ids, images, texts: one per row, to show examples. Images are paths or uint8 arrays.
-        Plain measures of them, such as sharpness and length, join the metadata.
+        Plain measures of them, such as sharpness and length, join the metadata. Texts also name slices.
       subjects: the patient, video or original that each row belongs to. One subject's rows are not
         independent evidence; nor are copies of a row, or, by default, rows that share an id.
       metadata: a dict of columns, or a DataFrame, of categories, numbers, dates, times or durations that
@@ -86,7 +96,7 @@ def audit(
     Raises:
       ValueError: for bad input, naming the argument, the first bad row and the cure.
     """
-    announce = Progress(concept_logits, progress)
+    announce = Progress(embeddings if concept_logits is None else concept_logits, progress)
     announce("Checking the input")
     checked = check_arguments(
         head,
@@ -94,6 +104,10 @@ def audit(
         concepts,
         labels,
         predictions=predictions,
+        probabilities=probabilities,
+        threshold=threshold,
+        embeddings=embeddings,
+        phrases=phrases,
         concept_names=concept_names,
         class_names=class_names,
         ids=ids,
@@ -133,14 +147,16 @@ def report_on(
         subjects=np.asarray(rows.subjects),
         named_subjects=checked.named_subjects,
         ids=None if sources.ids is None else sources.ids.astype(np.dtypes.StringDType()),
-        digests=digests(np.asarray(rows.logits)),
+        digests=digests(rows.logits) if data.head.has_concepts else None,
     )
     findings = describe(checked, slices, record, _settings(config))
     exhibits = {
         "examples": typical_examples(data, sources, record),
         "map": map_errors(data, record.assignment),
     }
-    own_head = data.head if data.stand_in is None and data.context is None else None
+    own_head = (
+        data.head if data.head.has_concepts and data.stand_in is None and data.context is None else None
+    )
     model = Assigner(slices.slicer, own_head, data.concept_names, data.classes, data.bounds, data.tests)
     return Report(Contents(findings, exhibits, record, model))
 
@@ -153,6 +169,8 @@ def _discover(
 ) -> Slices:
     """`discover`, with NumPy results."""
     data, rows = checked.data, checked.data.rows
+    if not data.head.has_concepts and isinstance(config, Config) and not config.warm_start:
+        raise ValueError("The published procedure needs concepts: give concept_logits, or use the default.")
     if rows.assignment is not None:
         recipe = config.recipe() if isinstance(config, Config) else config
         # A few capacities, so that programs are reused.
@@ -171,10 +189,15 @@ def _discover(
         metadata=rows.metadata,
         subjects=None if are_independent else rows.subjects,
         assignment=rows.assignment,
+        embeddings=rows.embeddings,
     )
     if int(slices.status) & Status.BAD_HEAD:
         raise ValueError("head returns NaN or infinity on some rows: check its weights and context.")
-    return jax.device_get(slices)
+    slices = jax.device_get(slices)
+    if data.head.has_concepts:
+        return slices
+    # The core's facts begin with the logit that stands in the place of concepts.
+    return slices._replace(rules=slices.rules._replace(concept=(slices.rules.concept - 1).clip(-1)))
 
 
 def _settings(config: Config | Recipe) -> Entry:

@@ -7,7 +7,9 @@ from jaxtyping import Float, Int
 
 from cbslice_jax._audit.combination import find_combination
 from cbslice_jax._audit.misreading import Misreadings, swaps, undeclared_groups
+from cbslice_jax._audit.phrases import telling_phrases
 from cbslice_jax._audit.setting_apart import set_apart
+from cbslice_jax._audit.words import telling_words
 from cbslice_jax._core.data import Status
 from cbslice_jax._core.evidence import corrections
 from cbslice_jax._core.evidence.causes import Cause, Reason
@@ -51,7 +53,9 @@ def describe(checked: Checked, slices: Slices, record: Record, settings: Entry) 
         accuracy=1 - errors / rows,
         error_rate=errors / rows,
         unassigned_errors=errors - int(slices.size.sum()),
-        head_inputs=data.head.inputs,
+        head_inputs=data.head.inputs if data.head.has_concepts else None,
+        embedding_width=None if data.rows.embeddings is None else data.rows.embeddings.shape[1],
+        threshold=checked.threshold,
         concept_groups=data.head.concept_groups and list(data.head.concept_groups),
         undeclared_groups=undeclared_groups(data),
         stand_in=None if data.stand_in is None else data.stand_in._asdict(),
@@ -64,7 +68,8 @@ def describe(checked: Checked, slices: Slices, record: Record, settings: Entry) 
         else None,
         suspect_labels=np.flatnonzero(slices.suspect_labels).tolist(),
         slices=[
-            _describe_slice(checked, vocabulary, slices, record, rank) for rank in range(slices.active.sum())
+            _describe_slice(checked, vocabulary, slices, record, rank, words)
+            for rank, words in enumerate(_words(checked, record))
         ],
         classes=_describe_classes(data, np.asarray(slices.selection.class_ectp)),
         diagnostics=_describe_fit(data, slices),
@@ -75,8 +80,17 @@ def describe(checked: Checked, slices: Slices, record: Record, settings: Entry) 
     )
 
 
+def _words(checked: Checked, record: Record) -> list[list[str]]:
+    """Each slice's phrases, followed by the words of its texts."""
+    phrases, texts, embeddings = checked.phrases, checked.sources.texts, checked.data.rows.embeddings
+    none: list[list[str]] = [[] for _ in range(record.covered.shape[1])]
+    named = none if phrases is None or embeddings is None else telling_phrases(embeddings, *phrases, record)
+    said = none if texts is None else telling_words(texts, record)
+    return [first + second for first, second in zip(named, said, strict=True)]
+
+
 def _describe_slice(
-    checked: Checked, vocabulary: Vocabulary, slices: Slices, record: Record, rank: int
+    checked: Checked, vocabulary: Vocabulary, slices: Slices, record: Record, rank: int, words: list[str]
 ) -> SliceFindings:
     data, rule, label = checked.data, slices.rules.at(rank), int(slices.label[rank])
     members, width, has_rule = record.shown_errors(rank), len(data.concept_names), not rule.is_empty[0]
@@ -99,6 +113,7 @@ def _describe_slice(
         "metadata": set_apart(data.tests, data.facts[:, width:], is_member, record.subjects)
         if data.tests
         else [],
+        "words": words,
         **(_describe_rule(vocabulary, rule, record, rank) if has_rule else no_rule()),
         "covered_rows": int(np.count_nonzero(covered)),
         "error_rate": float(data.is_error[covered].mean()) if has_rule else _number(slices.error_rate[rank]),
@@ -176,7 +191,7 @@ def _describe_keywords(data: Dataset, slices: Slices, rank: int, misread: Misrea
             "false_negatives": share(misread.missed, concept),
         }
         for concept, ecsa, predicted, actual in zip(*take_rows(slices.keywords, rank), strict=True)
-        if concept >= 0
+        if concept >= 0 and data.head.has_concepts
     ]
 
 
@@ -216,7 +231,7 @@ def _describe_classes(data: Dataset, class_ectp: Float[np.ndarray, "classes k"])
             "concepts": [
                 {"concept": data.concept_names[concept], "ectp": _number(class_ectp[label, concept])}
                 for concept in np.argsort(-class_ectp[label], kind="stable")[:CONCEPTS_PER_CLASS]
-                if class_ectp[label, concept] > 0
+                if class_ectp[label, concept] > 0 and data.head.has_concepts
             ],
         }
         for label in np.argsort(-errors, kind="stable")
@@ -229,6 +244,9 @@ def _describe_fit(data: Dataset, slices: Slices) -> Entry:
     losses = np.asarray(slices.diagnostics.losses.total) if data.is_error.any() else np.empty(0)
     return {
         "status": [flag.name for flag in Status(int(slices.status))],
-        "concepts": [data.concept_names[concept] for concept in selection.concepts[selection.active]],
+        "concepts": [
+            data.concept_names[concept]
+            for concept in selection.concepts[selection.active & data.head.has_concepts]
+        ],
         "losses": [_number(loss) for loss in losses[np.isfinite(losses)]],
     }

@@ -7,6 +7,7 @@ from cbslice_jax._inputs.dataset import Dataset
 from cbslice_jax._inputs.predicting import spread
 
 POINTS, MIN_PER_SLICE = 2000, 20
+MOST_COLUMNS = 512
 LAYOUT_STEPS = 60
 MAX_PLACED_SLICES = 200
 
@@ -19,7 +20,7 @@ def map_errors(data: Dataset, assignment: Int[np.ndarray, " n"]) -> list[list[fl
     """
     errors = np.flatnonzero(data.is_error)
     ranks, sizes = np.unique(assignment[errors], return_counts=True)
-    if len(ranks) == 0:
+    if len(ranks) == 0 or (data.rows.embeddings is None and not data.head.has_concepts):
         return []
     ranks, sizes = ranks[:MAX_PLACED_SLICES], sizes[:MAX_PLACED_SLICES]
     quotas = np.maximum(POINTS * sizes // len(errors), MIN_PER_SLICE)
@@ -27,7 +28,8 @@ def map_errors(data: Dataset, assignment: Int[np.ndarray, " n"]) -> list[list[fl
         spread(errors[assignment[errors] == rank], quota) for rank, quota in zip(ranks, quotas, strict=True)
     ]
     # arcsinh keeps a few extreme logits from deciding the picture.
-    features = [np.arcsinh(data.rows.logits[rows].astype(float)) for rows in groups]
+    places = data.rows.logits if data.rows.embeddings is None else data.rows.embeddings[:, :MOST_COLUMNS]
+    features = [np.arcsinh(places[rows].astype(float)) for rows in groups]
     radii = np.sqrt(sizes / sizes.sum() + 0.1 / len(sizes)) * 0.8
     centres = _separate(_main_axes(np.stack([each.mean(axis=0) for each in features])), radii)
     islands = [

@@ -32,6 +32,8 @@ class Misreadings(NamedTuple):
 
 def swaps(data: Dataset, misread: Misreadings) -> list[dict[str, Any]]:
     """The commonest "a is read as b" among the members, for concepts that exclude each other."""
+    if not data.is_annotated:
+        return []
     added, missed = misread.added.astype(np.float32), misread.missed.astype(np.float32)
     first, second = (np.flatnonzero(each.mean(0) >= MIN_SHARE) for each in (missed, added))
     shares = missed[:, first].T @ added[:, second] / len(added)

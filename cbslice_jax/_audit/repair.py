@@ -73,6 +73,8 @@ def repair(
     """
     if favour not in WEIGHTS:
         raise ValueError(f"favour must be 'overall' or 'worst', not {favour!r}.")
+    if concept_logits is None:
+        raise ValueError("repair refits the head of a model with concepts: give their logits.")
     checked = check_arguments(head, concept_logits, concepts, labels, **arguments)
     data, old = checked.data, _last_layer(checked.data, head)
     report = report_on(key, checked, config, optimizer, Progress(concept_logits, progress))

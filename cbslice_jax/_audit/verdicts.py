@@ -162,6 +162,7 @@ def compare_outcomes(
                     "misreadings",
                     "keywords",
                     "metadata",
+                    "words",
                     "size",
                     "num_labels",
                     "label",

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 from cbslice_jax._core.evidence.suspects import Suspects, odd_labels
 from cbslice_jax._core.heads.base import BaseHead
 from cbslice_jax._core.interventions import num_classes, with_span
+from cbslice_jax._core.patterns.projection import Projection
 from cbslice_jax._core.rules.rules import as_facts
 from cbslice_jax._core.rules.search import Conditions
 from cbslice_jax._core.support.blocks import (
@@ -47,6 +48,7 @@ class Status(enum.IntFlag):
     NO_ERRORS = 1
     """No row is misclassified, so there is no slice."""
     NAN_LOGITS = 2
+    """A logit is NaN, or an embedding is not finite."""
     BAD_LABELS = 4
     """A label or given prediction is not one of the head's classes."""
     BAD_CONCEPTS = 8
@@ -62,7 +64,8 @@ class Status(enum.IntFlag):
 class Rows(NamedTuple):
     """What is known of each row, in JAX or NumPy arrays.
 
-    Unknown annotations are NaN, and unknown classes and metadata −1. The steps also get `suspects`.
+    Unknown annotations are NaN, and unknown classes and metadata −1. The steps also get `suspects`,
+    and their `embeddings` are those that `Data.projection` gives.
     """
 
     logits: Float[Any, "*rows concepts"]
@@ -72,11 +75,16 @@ class Rows(NamedTuple):
     metadata: Int[Any, "*rows tests"] | None = None
     subjects: Int[Any, "*rows"] | None = None
     assignment: Int[Any, "*rows"] | None = None
+    embeddings: Float[Any, "*rows width"] | None = None
     suspects: Any = None
 
     @property
     def facts(self) -> Int[Array, "*rows facts"]:
         return as_facts(self.concepts, self.metadata)
+
+    def projected(self, projection: Projection) -> Self:
+        assert self.embeddings is not None
+        return self._replace(embeddings=projection(self.embeddings))
 
     @classmethod
     def checked(
@@ -88,6 +96,7 @@ class Rows(NamedTuple):
         metadata: ArrayLike | None,
         subjects: ArrayLike | None = None,
         assignment: ArrayLike | None = None,
+        embeddings: ArrayLike | None = None,
     ) -> Self:
         """Checks shapes, casts, and marks whatever is `None` as unknown."""
         check_logits(concept_logits)
@@ -99,6 +108,9 @@ class Rows(NamedTuple):
         check_shape("assignment", assignment, len(logits))
         if subjects is not None and not jnp.issubdtype(jnp.result_type(subjects), jnp.integer):
             raise ValueError("`subjects` must be integers; `audit` takes names as well.")
+        if embeddings is not None:
+            check_shape("embeddings", embeddings, len(logits), jnp.shape(embeddings)[-1])
+            embeddings = jnp.asarray(embeddings, logits.dtype)
         if metadata is not None:
             check_shape("metadata", metadata, len(logits), jnp.shape(metadata)[-1])
             metadata = jnp.nan_to_num(metadata, nan=-1).astype(jnp.int8)
@@ -112,7 +124,9 @@ class Rows(NamedTuple):
         subjects = None if subjects is None else jnp.asarray(subjects).astype(int)
         given = None if assignment is None else as_classes(assignment)
         known = jnp.full_like(logits, jnp.nan) if concepts is None else jnp.asarray(concepts, logits.dtype)
-        return cls(logits, known, as_classes(labels), as_classes(predictions), metadata, subjects, given)
+        return cls(
+            logits, known, as_classes(labels), as_classes(predictions), metadata, subjects, given, embeddings
+        )
 
 
 class Sample(NamedTuple):
@@ -179,6 +193,7 @@ class Data:
       conditions: the rows that meet each condition that a rule can have.
       sample: up to 4,096 errors, followed by up to 12,288 correct rows.
       status: `Status` flags for the values.
+      projection: takes embeddings to the axes that patterns are formed on; `None` without embeddings.
       rows, is_usable: this device's own rows, and which of them are neither padding nor bad.
     """
 
@@ -190,6 +205,7 @@ class Data:
     conditions: Conditions
     sample: Sample
     status: Int[Array, ""]
+    projection: Projection | None
     rows: Rows
     is_usable: Bool[Array, " rows"]
     _context: PyTree
@@ -208,6 +224,8 @@ class Data:
             outputs = head(finite(row.logits), context)
             prediction = lax.argmax(outputs, 0, jnp.int32) if predict else row.predictions
             has_nan = jnp.isnan(row.logits).any()
+            if row.embeddings is not None:
+                has_nan |= ~jnp.isfinite(row.embeddings).all()
             faults = {
                 Status.NAN_LOGITS: has_nan,
                 Status.BAD_LABELS: (jnp.minimum(row.labels, prediction) < 0)
@@ -235,15 +253,26 @@ class Data:
         rows = rows._replace(suspects=Suspects(odd.any & ~is_right, odd.scattered & ~is_right))
         if rows.subjects is not None:
             rows = rows._replace(subjects=_numbered(devices, rows.subjects))
-        local = rows, usable, context, correct, wrong, devices
         status |= Status.NO_ERRORS.value * (errors == 0)
         sample = _errors_then_correct(devices, rows, context, wrong, correct)
-        return cls(head, classes, sizes, errors, is_annotated, conditions, sample, status, *local)
+        projection = None
+        if sample.rows.embeddings is not None:
+            projection = Projection.of(
+                sample.rows.embeddings, sample.is_correct, sample.is_error, SAMPLED_ERRORS
+            )
+            rows, sample = rows.projected(projection), sample._replace(rows=sample.rows.projected(projection))
+        shared = head, classes, sizes, errors, is_annotated, conditions, sample, status, projection
+        return cls(*shared, rows, usable, context, correct, wrong, devices)
 
     @property
     def predictions(self) -> Int[Array, " rows"]:
         """Those of this device's rows."""
         return self.rows.predictions
+
+    @property
+    def has_outputs(self) -> bool:
+        """Whether there are logits or embeddings in which to seek patterns."""
+        return self.head.has_concepts or self.projection is not None
 
     @property
     def sample_weights(self) -> Float[Array, " rows"]:

@@ -39,6 +39,7 @@ def discover(
     metadata: Int[ArrayLike, "rows tests"] | None = None,
     subjects: Int[ArrayLike, " rows"] | None = None,
     assignment: Int[ArrayLike, " rows"] | None = None,
+    embeddings: Float[ArrayLike, "rows width"] | None = None,
 ) -> Slices:
     """Finds, explains, tests and ranks the slices on which a concept bottleneck model fails.
 
@@ -61,12 +62,14 @@ def discover(
         One subject's rows are not independent evidence.
       assignment: slices that were found elsewhere, numbered below `config.slice_capacity`, or −1 for none.
         They are explained, tested and ranked. A `Recipe` needs `steps.FormAsGiven` as its `form` for that.
+      embeddings: any vector for each row, such as a hidden layer. Patterns are then formed in these, while
+        the concepts still give keywords and causes.
 
     Raises:
       ValueError: for a wrong shape. Bad values come back in `status`.
     """
     head, recipe = prepare(head, concept_logits, context), _recipe(config, optimizer, assignment is not None)
-    rows: Any = concept_logits, concepts, labels, predictions, metadata, subjects, assignment
+    rows: Any = concept_logits, concepts, labels, predictions, metadata, subjects, assignment, embeddings
     _check.eval_shape(rows, mask)
     if not is_at_hand((key, head, rows, context, mask)):
         return _run(key, head, rows, context, mask, recipe)

@@ -21,7 +21,7 @@ from cbslice_jax._core.rules.search import pack_by
 from cbslice_jax._core.select import Selection
 from cbslice_jax._core.slicer import Slicer, Verdict
 from cbslice_jax._core.support.blocks import sums_by, take
-from cbslice_jax._core.support.numerics import ratio, shares_of, unit
+from cbslice_jax._core.support.numerics import IMPOSSIBLE, ratio, shares_of, unit
 
 T = TypeVar("T")
 
@@ -107,14 +107,14 @@ class Members:
     def of(cls, data: Data, selection: Selection, model: Mixture | Behaviour) -> Self:
         """The members by the model, unless the rows came with an assignment."""
         head, kinds, classes, sample = data.head, data.head.kinds, data.num_classes, data.sample
-        narrowed = selection.narrow(sample.rows, kinds)
+        narrowed = selection.place(sample.rows, kinds)
         if isinstance(model, Behaviour):
             behaviour, view, rules = model, model.view, model.rules
         else:
             behaviour, rules = None, Rules.none(len(model.means))
             view = View.of(narrowed, sample.is_correct, sample.is_error, classes, data.is_annotated)
         slices = len(rules.label)
-        slicer = Slicer(selection, kinds, model, behaviour, jnp.zeros(slices), rules, None)  # type: ignore[arg-type]
+        slicer = Slicer(selection, kinds, model, behaviour, jnp.zeros(slices), rules, None, data.projection)  # type: ignore[arg-type]
         moments = Moments.of(data, selection, slices)
         chances = kinds.probabilities(sample.rows.logits)
         usual = class_means(chances, sample.rows.labels, sample.is_correct, classes)
@@ -155,11 +155,12 @@ class Members:
         direction, profile = jax.tree.map(lambda total: ratio(total.T, weight).T, totals)
         farthest = data.conditions.devices.largest(jax.ops.segment_max(verdicts.distance, assignment, slices))
         in_sample = data.in_sample(assignment, -1) == jnp.arange(slices)[:, None]
+        # The fewer the members, the farther a new one may lie beyond them all.
+        reach = 1.5 * jnp.maximum(farthest, 2) * (1 + 4 / jnp.maximum(size, 1).astype(farthest.dtype))
         slicer = slicer._replace(
             regions=Regions.around(view.outlook, narrowed.logits, in_sample),
             mixture=moments.gaussians(sums) if behaviour else slicer.mixture,
-            # The fewer the members, the farther a new one may lie beyond them all.
-            reach=1.5 * jnp.maximum(farthest, 2) * (1 + 4 / jnp.maximum(size, 1).astype(farthest.dtype)),
+            reach=reach if data.has_outputs else jnp.full_like(reach, -IMPOSSIBLE),
         )
         return cls(
             slicer=slicer,

@@ -83,6 +83,6 @@ def rank_by_gain(data: Data, members: Members, explanation: Explanation) -> Floa
     )
     excess = (tested.error_rate - tested.usual_rate) * explanation.rule_rows
     by_rule = excess * (shares_of(meets, dtype) * is_left).sum(1)
-    units = unit(members.view(slicer.selection.narrow(sample.rows, slicer.kinds)))
+    units = unit(members.view(slicer.selection.place(sample.rows, slicer.kinds)))
     by_pattern = members.size * length(shares_of(members.in_sample, units.dtype) @ units)[:, 0]
     return worth * tested.error_rate**PURITY * jnp.where(explanation.rules.is_empty, by_pattern, by_rule)

@@ -37,6 +37,12 @@ class Selection(NamedTuple):
             logits=self.of(kinds.standard(rows.logits)), concepts=self.of(rows.concepts, jnp.nan)
         )
 
+    def place(self, rows: Rows, kinds: Kinds) -> Rows:
+        """The rows as patterns see them: with their embeddings in the logits' place, or else narrowed."""
+        if rows.embeddings is None:
+            return self.narrow(rows, kinds)
+        return rows._replace(logits=rows.embeddings, concepts=jnp.full_like(rows.embeddings, jnp.nan))
+
 
 def top_concepts(class_scores: Float[Array, "classes concepts"], per_class: int) -> Bool[Array, " concepts"]:
     """The union of each class's best concepts. A class whose scores are all zero adds none.

@@ -10,12 +10,13 @@ from cbslice_jax._core.data import Rows
 from cbslice_jax._core.heads.kinds import Kinds
 from cbslice_jax._core.mixture.density import Mixture
 from cbslice_jax._core.patterns.behaviour import Behaviour
+from cbslice_jax._core.patterns.projection import Projection
 from cbslice_jax._core.patterns.regions import NOWHERE, Regions
 from cbslice_jax._core.rules.rules import NOT_GIVEN, Rules
 from cbslice_jax._core.select import Selection
 from cbslice_jax._core.support.blocks import map_rows, rows_per_block, take
 from cbslice_jax._core.support.numerics import IMPOSSIBLE, finite, full_precision
-from cbslice_jax._core.support.shapes import check_logits
+from cbslice_jax._core.support.shapes import check_logits, check_shape
 from cbslice_jax._core.support.sharding import per_device
 
 
@@ -55,6 +56,7 @@ class Slicer(NamedTuple):
       behaviour: the default's model, which assigns rows in place of `mixture`.
       reach: a row that is farther than this from its likeliest slice belongs to none.
       rules, regions: each slice's definition is its rule, or else its region.
+      projection: takes embeddings to the axes that the patterns lie on; `None` if they lie in the logits.
     """
 
     selection: Selection
@@ -64,6 +66,7 @@ class Slicer(NamedTuple):
     reach: Float[Array, " slices"]
     rules: Rules
     regions: Regions
+    projection: Projection | None = None
 
     @full_precision
     def scores(self, row: Rows) -> Float[Array, " components"]:
@@ -71,10 +74,10 @@ class Slicer(NamedTuple):
         return self._scored(row)[0]
 
     def _scored(self, row: Rows) -> tuple[Float[Array, " components"], Float[Array, " components"]]:
-        narrowed = self.selection.narrow(row, self.kinds)
         if self.behaviour is None:
-            return gaussian_scores(self.mixture, narrowed.logits, self.selection.active.sum())
-        return self.behaviour.scores(row, narrowed)
+            logits = self.selection.narrow(row, self.kinds).logits
+            return gaussian_scores(self.mixture, logits, self.selection.active.sum())
+        return self.behaviour.scores(row, self.selection.place(row, self.kinds))
 
     def verdict(self, row: Rows, given: Int[Array, ""] | None = None) -> Verdict:
         """The verdict on a row by whatever is known of it, or on its `given` slice."""
@@ -82,7 +85,7 @@ class Slicer(NamedTuple):
 
     def covers(self, row: Rows) -> Bool[Array, " slices"]:
         """Which slices' definitions a row meets."""
-        in_region = self.regions.contain(self.selection.narrow(row, self.kinds).logits)
+        in_region = self.regions.contain(self.selection.place(row, self.kinds).logits)
         return jnp.where(self.rules.is_empty, in_region, self.rules.matches(row.facts, row.labels))
 
     def reordered(self, order: Int[Array, " slices"], kept: Bool[Array, " slices"]) -> Self:
@@ -107,9 +110,18 @@ class Slicer(NamedTuple):
         return self._replace(mixture=mixture, behaviour=model, reach=reach, rules=rules, regions=regions)
 
 
-def _new_rows(slicer: Slicer, concept_logits: ArrayLike, *known: ArrayLike | None) -> Rows:
+def _new_rows(
+    slicer: Slicer, embeddings: ArrayLike | None, concept_logits: ArrayLike, *known: ArrayLike | None
+) -> Rows:
     check_logits(concept_logits, slicer.selection.class_ectp.shape[1])
     rows = Rows.checked(concept_logits, *known)
+    if (projection := slicer.projection) is not None:
+        if embeddings is None:
+            raise ValueError("These slices were formed in `embeddings`: give those of the new rows too.")
+        check_shape("embeddings", embeddings, len(rows.logits), len(projection.centre))
+        rows = rows._replace(embeddings=jnp.asarray(embeddings, rows.logits.dtype)).projected(projection)
+    elif embeddings is not None:
+        raise ValueError("These slices were formed without `embeddings`: leave them out.")
     if rows.metadata is None:
         # A rule's metadata tests then all read this one column, as indices out of range do.
         rows = rows._replace(metadata=jnp.full_like(rows.labels, NOT_GIVEN, jnp.int8)[:, None])
@@ -129,13 +141,15 @@ def covers(
     concept_logits: Float[ArrayLike, "rows concepts"],
     concepts: Float[ArrayLike, "rows concepts"] | None = None,
     labels: Int[ArrayLike, " rows"] | None = None,
+    embeddings: Float[ArrayLike, "rows width"] | None = None,
     metadata: Int[ArrayLike, "rows tests"] | None = None,
 ) -> Bool[Array, "rows slices"]:
     """Which rows each slice covers, right or wrong. A row may be in several.
 
-    A pattern's region needs only the logits. A rule covers nothing where its facts are unknown.
+    A pattern's region needs only the logits, or the embeddings if it was formed in those.
+    A rule covers nothing where its facts are unknown.
     """
-    rows = _new_rows(slicer, concept_logits, concepts, labels, None, metadata)
+    rows = _new_rows(slicer, embeddings, concept_logits, concepts, labels, None, metadata)
     return per_device(lambda _, slicer, rows: (covered_rows(slicer, rows), None), slicer, rows)[0]
 
 
@@ -148,6 +162,7 @@ def assign(
     concepts: Float[ArrayLike, "rows concepts"] | None = None,
     labels: Int[ArrayLike, " rows"] | None = None,
     metadata: Int[ArrayLike, "rows tests"] | None = None,
+    embeddings: Float[ArrayLike, "rows width"] | None = None,
 ) -> tuple[Int[Array, " rows"], Float[Array, " rows"]]:
     """Puts new rows into fitted slices, using whatever is known of them.
 
@@ -155,7 +170,7 @@ def assign(
       Each row's slice and its log-odds. The slice is −1, with confidence 0, for a row that resembles
       none or whose prediction is known to be correct.
     """
-    rows = _new_rows(slicer, concept_logits, concepts, labels, predictions, metadata)
+    rows = _new_rows(slicer, embeddings, concept_logits, concepts, labels, predictions, metadata)
 
     def on_device(_: object, slicer: Slicer, rows: Rows) -> tuple[tuple[Array, Array], None]:
         def assign_row(row: Rows) -> tuple[Int[Array, ""], Float[Array, ""]]:

@@ -33,6 +33,7 @@ def track(
     mask: Bool[ArrayLike, " rows"] | None = None,
     same_rows: bool = True,
     concept_logits: Float[ArrayLike, "rows concepts"] | None = None,
+    embeddings: Float[ArrayLike, "rows width"] | None = None,
 ) -> Counts:
     """Counts rows and errors in each slice under new predictions. Works inside `lax.scan` and under `vmap`.
 
@@ -44,8 +45,8 @@ def track(
       predictions: any model's predicted classes.
       concepts, labels, metadata, mask: as for `discover`.
       same_rows: whether these are the rows that `slices` was fitted to.
-      concept_logits: for other rows, those of the model that `slices` was fitted to. Without them, a
-        pattern has no rows.
+      concept_logits, embeddings: for other rows, those of the model that `slices` was fitted to. Without
+        them, a pattern has no rows.
     """
     length = len(slices.assignment) if same_rows else jnp.shape(labels)[0]
     width, labels = slices.selection.class_ectp.shape[1], jnp.asarray(labels)
@@ -53,8 +54,10 @@ def track(
     check_classes("predictions", predictions, length)
     check_shape("concepts", concepts, length, width)
     logits = jnp.full((length, width), jnp.nan) if concept_logits is None else concept_logits
+    if embeddings is None and (projection := slices.slicer.projection) is not None:
+        embeddings = jnp.full((length, len(projection.centre)), jnp.nan)
     inside = (
-        slices.covered if same_rows else covers(slices.slicer, logits, concepts, labels, metadata=metadata)
+        slices.covered if same_rows else covers(slices.slicer, logits, concepts, labels, embeddings, metadata)
     )
     inside &= True if mask is None else jnp.asarray(mask, bool)[:, None]
     is_error = jnp.ravel(predictions) != labels.ravel()

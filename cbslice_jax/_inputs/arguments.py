@@ -12,13 +12,16 @@ from cbslice_jax._inputs.dataset import (
     align,
     check_dataset,
     check_index_is_meant,
+    check_plain_dataset,
     check_training_concepts,
 )
+from cbslice_jax._inputs.frames import align_rows
 from cbslice_jax._inputs.measures import measure
-from cbslice_jax._inputs.metadata.facts import check_metadata, choose_tests, run_tests
+from cbslice_jax._inputs.metadata.facts import Columns, check_metadata, choose_tests, run_tests
+from cbslice_jax._inputs.outputs import Phrases, check_embeddings, check_phrases, check_probabilities
 from cbslice_jax._inputs.sources import Sources, check_sources
 from cbslice_jax._inputs.subjects import named_subjects
-from cbslice_jax._inputs.values import check_column
+from cbslice_jax._inputs.values import check_column, to_numpy
 
 MAX_SLICES = 1000
 
@@ -29,6 +32,7 @@ class Checked(NamedTuple):
     Attributes:
       named_subjects: the first row with each row's subject, as the user named them.
       given: the user's own numbers for the slices in `data.rows.assignment`.
+      threshold: the probability from which the second of two classes is predicted, if that is how.
     """
 
     data: Dataset
@@ -36,6 +40,8 @@ class Checked(NamedTuple):
     named_subjects: Int[np.ndarray, " rows"]
     training_concepts: Float[np.ndarray, "training concepts"] | None
     given: np.ndarray
+    phrases: Phrases | None
+    threshold: float | None
 
 
 def check_arguments(
@@ -45,6 +51,10 @@ def check_arguments(
     labels: Any,
     *,
     predictions: Any = None,
+    probabilities: Any = None,
+    threshold: float = 0.5,
+    embeddings: Any = None,
+    phrases: Any = None,
     concept_names: Any = None,
     class_names: Any = None,
     ids: Any = None,
@@ -60,51 +70,84 @@ def check_arguments(
     stand_in_inputs: Inputs | None = None,
 ) -> Checked:
     """The arguments are `audit`'s."""
-    aligned = align(
-        head,
-        concept_names,
-        training_concepts,
-        concept_logits=concept_logits,
-        concepts=concepts,
-        labels=labels,
-        predictions=predictions,
-        ids=ids,
-        subjects=subjects,
-        assignment=assignment,
-        images=images,
-        texts=texts,
-        context=context,
+    if labels is None:
+        raise ValueError("labels are missing: give each row's true class (a table's label column).")
+    per_row = {
+        "labels": labels,
+        "predictions": predictions,
+        "probabilities": probabilities,
+        "embeddings": embeddings,
+        "ids": ids,
+        "subjects": subjects,
+        "assignment": assignment,
+        "images": images,
+        "texts": texts,
+    }
+    if concept_logits is None:
+        _refuse_without_concepts(head=head, concepts=concepts, training_concepts=training_concepts)
+        aligned, leader = align_rows(**per_row), "labels"
+    else:
+        of_concepts = {"concept_logits": concept_logits, "concepts": concepts, "context": context}
+        aligned, leader = (
+            align(head, concept_names, training_concepts, **of_concepts, **per_row),
+            "concept_logits",
+        )
+    length = len(np.atleast_1d(to_numpy(aligned[leader], leader)))
+    if length == 0 and concept_logits is None:
+        raise ValueError("labels has no rows.")
+    chances = (
+        None if probabilities is None else check_probabilities(aligned["probabilities"], length, threshold)
     )
+    vectors = None if embeddings is None else check_embeddings(aligned["embeddings"], length)
+
     owners = aligned["ids" if subjects is None else "subjects"]
-    data = check_dataset(
-        aligned["head"],
-        aligned["concept_logits"],
-        aligned["concepts"],
-        aligned["labels"],
-        predictions=aligned["predictions"],
-        concept_names=aligned["concept_names"],
-        class_names=class_names,
-        context=aligned["context"],
-        stand_in_inputs=stand_in_inputs,
-        concept_groups=concept_groups,
-        subjects=owners,
-    )
-    check_index_is_meant(data, labels, aligned["labels"])
-    length, width = data.rows.logits.shape
+    if concept_logits is None:
+        data = check_plain_dataset(
+            aligned["labels"], aligned["predictions"], class_names, chances, vectors, owners
+        )
+    else:
+        data = check_dataset(
+            aligned["head"],
+            aligned["concept_logits"],
+            aligned["concepts"],
+            aligned["labels"],
+            predictions=aligned["predictions"],
+            concept_names=aligned["concept_names"],
+            class_names=class_names,
+            context=aligned["context"],
+            stand_in_inputs=stand_in_inputs,
+            concept_groups=concept_groups,
+            subjects=owners,
+            probabilities=chances,
+        )
+        check_index_is_meant(data, labels, aligned["labels"])
     sources = check_sources(aligned["ids"], aligned["texts"], aligned["images"], Path(image_folder), length)
-    own = check_metadata(metadata, aligned["concept_logits"], length)
-    columns = own | {name: column for name, column in measure(sources).items() if name not in own}
-    if tests := choose_tests(columns):
-        facts = np.hstack([data.facts, run_tests(tests, columns, length)])
-        data = data._replace(rows=data.rows._replace(metadata=facts[:, width:]), tests=tests, facts=facts)
+    data = _with_metadata(data, check_metadata(metadata, aligned[leader], length), sources)
     given, places = _check_assignment(aligned["assignment"], data)
     return Checked(
-        data._replace(rows=data.rows._replace(assignment=places)),
-        sources,
-        named_subjects(owners, length),
-        check_training_concepts(aligned["training_concepts"], width),
-        given,
+        data=data._replace(rows=data.rows._replace(assignment=places, embeddings=vectors)),
+        sources=sources,
+        named_subjects=named_subjects(owners, length),
+        training_concepts=check_training_concepts(aligned.get("training_concepts"), len(data.concept_names)),
+        given=given,
+        phrases=check_phrases(phrases, vectors),
+        threshold=chances.threshold if chances and head is None and predictions is None else None,
     )
+
+
+def _refuse_without_concepts(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise ValueError(f"{name} needs concept_logits. Without them, give annotations as metadata.")
+
+
+def _with_metadata(data: Dataset, own: Columns, sources: Sources) -> Dataset:
+    columns = own | {name: column for name, column in measure(sources).items() if name not in own}
+    if not (tests := choose_tests(columns)):
+        return data
+    facts = np.hstack([data.facts, run_tests(tests, columns, len(data.facts))])
+    rows = data.rows._replace(metadata=facts[:, len(data.concept_names) :])
+    return data._replace(rows=rows, tests=tests, facts=facts)
 
 
 def _check_assignment(assignment: Any, data: Dataset) -> tuple[np.ndarray, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, PyTree
 
 from cbslice_jax._core.data import Rows
+from cbslice_jax._core.heads.absent import NoHead
 from cbslice_jax._core.heads.base import BaseHead, Inputs
 from cbslice_jax._core.heads.callables import copy_arrays, freeze
 from cbslice_jax._core.heads.dense import LinearHead, MLPHead
@@ -29,9 +30,10 @@ from cbslice_jax._inputs.classes import (
     read_column,
 )
 from cbslice_jax._inputs.frames import align_columns, align_rows, column_names, column_numbers, is_pandas
+from cbslice_jax._inputs.outputs import Probabilities
 from cbslice_jax._inputs.predicting import class_scores, predict, spread, take_rows
 from cbslice_jax._inputs.stand_in import StandIn, fit_stand_in
-from cbslice_jax._inputs.subjects import find_subjects
+from cbslice_jax._inputs.subjects import find_subjects, joined, named_subjects
 
 
 class Dataset(NamedTuple):
@@ -218,6 +220,64 @@ def _check_one_hot(head: BaseHead, facts: Int[np.ndarray, "n k"], names: list[st
         )
 
 
+def _classes_without_head(
+    labels: ClassColumn, given: ClassColumn | None, class_names: Any, probabilities: Probabilities | None
+) -> tuple[Classes, Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
+    """The classes, and each row's label and prediction. Given predictions count before probabilities."""
+    if given is not None:
+        classes = find_classes(labels, given, class_names, None, None)
+        check_class_count(len(classes.names), "The input")
+        check_not_shifted(labels.as_numbers(), given.as_numbers())
+        return classes, class_indices(labels, classes), class_indices(given, classes)
+    if probabilities is None:
+        raise ValueError(
+            "There is neither a head nor predictions: give at least one of them, or probabilities."
+        )
+    predictions = probabilities.likeliest
+    classes = find_classes(labels, None, class_names, predictions, probabilities.classes)
+    indices = class_indices(labels, classes, predictions)
+    if np.array_equal(labels.as_numbers(), indices):
+        check_not_shifted(indices, predictions)
+    check_order(indices, predictions, classes.names, labels.numbers is None)
+    return classes, indices, predictions
+
+
+def check_plain_dataset(
+    labels: Any,
+    predictions: Any,
+    class_names: Any,
+    probabilities: Probabilities | None,
+    embeddings: np.ndarray | None,
+    subjects: Any,
+) -> Dataset:
+    """The rows of a classifier without concepts. Their one logit is how sure it is, if that is known."""
+    rows = len(labels)
+    given = None if predictions is None else read_column(predictions, "predictions", rows)
+    label_column = read_column(labels, "labels", rows)
+    classes, labels, predictions = _classes_without_head(label_column, given, class_names, probabilities)
+    margins = np.zeros((rows, 1), np.float32) if probabilities is None else probabilities.margins[:, None]
+    owners = (
+        joined([named_subjects(subjects, rows)])
+        if embeddings is None
+        else find_subjects(subjects, embeddings, None)
+    )
+    return Dataset(
+        head=NoHead(max(len(classes.names), 2), inputs="logits"),
+        rows=Rows(
+            margins, np.full_like(margins, np.nan), labels, predictions, subjects=owners.astype(np.int32)
+        ),
+        is_error=labels != predictions,
+        is_annotated=False,
+        context=None,
+        concept_names=[],
+        classes=classes,
+        bounds=(0.0, 0.0),
+        stand_in=None,
+        facts=np.empty((rows, 0), np.int8),
+        tests=[],
+    )
+
+
 def check_dataset(
     head: BaseHead | None,
     concept_logits: Any,
@@ -231,6 +291,7 @@ def check_dataset(
     stand_in_inputs: Inputs | None = None,
     subjects: Any = None,
     concept_groups: Any = None,
+    probabilities: Probabilities | None = None,
 ) -> Dataset:
     are_scores = getattr(head, "inputs", stand_in_inputs) == "scores"
     logits, saturated, bounds = values.bound_logits(
@@ -241,8 +302,6 @@ def check_dataset(
     if concept_names is None:
         concept_names = values.numbered_concepts(width)
     concept_names = values.check_names(concept_names, "concept_names", width)
-    if labels is None:
-        raise ValueError("labels are missing: give each row's true class (a table's label column).")
     label_column = read_column(labels, "labels", rows)
     given = None if predictions is None else read_column(predictions, "predictions", rows)
 
@@ -266,15 +325,10 @@ def check_dataset(
         if np.array_equal(label_column.as_numbers(), labels):
             check_not_shifted(labels, predictions)
         check_order(labels, predictions, classes.names, given is None and label_column.numbers is None)
-    elif given is not None:
-        context = None
-        classes = find_classes(label_column, given, class_names, None, None)
-        check_class_count(len(classes.names), "The input")
-        check_not_shifted(label_column.as_numbers(), given.as_numbers())
-        labels, predictions = class_indices(label_column, classes), class_indices(given, classes)
-        head, stand_in = fit_stand_in(logits, predictions, len(classes.names), stand_in_inputs, groups)
     else:
-        raise ValueError("There is neither a head nor predictions: give at least one of them.")
+        context = None
+        classes, labels, predictions = _classes_without_head(label_column, given, class_names, probabilities)
+        head, stand_in = fit_stand_in(logits, predictions, len(classes.names), stand_in_inputs, groups)
     is_error, facts = labels != predictions, facts_of(concepts, logits.shape)
     sample = spread(np.arange(rows), SPAN_ROWS)
     head = head.spanning(logits[sample]) if head.needs_span else head

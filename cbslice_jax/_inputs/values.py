@@ -14,6 +14,7 @@ from cbslice_jax._inputs.frames import is_pandas
 from cbslice_jax._inputs.names import fold, tidy
 
 MAX_CONCEPTS = 10_000
+MAX_WIDTH = 8192
 # Larger logits count as infinite: their squares would swamp every float32 sum.
 LARGEST_LOGIT = 1e6
 # How far outside [0, 1] a few float32 roundings can take a probability.

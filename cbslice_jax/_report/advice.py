@@ -43,7 +43,9 @@ _UNCLEAR = {
 
 def explanation(found: SliceFindings, findings: Findings) -> tuple[str, str]:
     """Why the slice fails, and what to try."""
-    if found["cause"] == "concepts":
+    if not findings["concept_names"]:
+        why, advice = "", "Train on more rows like these, or weight them up. Then run cbslice compare."
+    elif found["cause"] == "concepts":
         why, advice = _blame_concepts(found, findings)
     elif found["cause"] == "head":
         why, advice = _blame_head(found, findings)

@@ -46,6 +46,7 @@ class SliceFindings(RuleFindings, CauseFindings):
     misreadings: list[Entry]
     keywords: list[Entry]
     metadata: list[Entry]
+    words: list[str]
     covered_rows: int | None
     error_rate: float | None
     error_rate_interval: list[float] | None
@@ -67,7 +68,9 @@ class Findings(TypedDict):
     accuracy: float
     error_rate: float
     unassigned_errors: int
-    head_inputs: str
+    head_inputs: str | None
+    embedding_width: int | None
+    threshold: float | None
     concept_groups: list[int] | None
     undeclared_groups: list[list[str]]
     stand_in: Entry | None

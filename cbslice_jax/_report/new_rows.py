@@ -20,6 +20,7 @@ from cbslice_jax._inputs.measures import measure
 from cbslice_jax._inputs.metadata.facts import Columns, check_metadata, run_tests
 from cbslice_jax._inputs.metadata.terms import Test
 from cbslice_jax._inputs.names import concept_order
+from cbslice_jax._inputs.outputs import check_embeddings
 from cbslice_jax._inputs.predicting import predict, take_rows
 from cbslice_jax._inputs.sources import check_sources
 
@@ -50,13 +51,22 @@ def assign_rows(model: Assigner, rows: Rows, is_new_class: Bool[np.ndarray, " ro
     if (is_open := ~is_correct & ~is_new_class).any():
         rows = take_rows(rows, is_open)
         assignment[is_open], confidence[is_open] = _in_blocks(
-            assign, model.slicer, rows.logits, rows.predictions, rows.concepts, rows.labels, rows.metadata
+            assign,
+            model.slicer,
+            rows.logits,
+            rows.predictions,
+            rows.concepts,
+            rows.labels,
+            rows.metadata,
+            rows.embeddings,
         )
     return Assignment(assignment, confidence)
 
 
 def cover_rows(model: Assigner, rows: Rows) -> Bool[np.ndarray, "rows capacity"]:
-    return _in_blocks(covers, model.slicer, rows.logits, rows.concepts, rows.labels, rows.metadata)
+    return _in_blocks(
+        covers, model.slicer, rows.logits, rows.concepts, rows.labels, rows.embeddings, rows.metadata
+    )
 
 
 def _in_blocks(function: Callable[..., Any], slicer: Slicer, *rows: np.ndarray | None) -> Any:
@@ -75,20 +85,80 @@ def check_new_rows(
     predictions: Any,
     concept_names: Any,
     class_names: Any,
+    embeddings: Any,
     metadata: Any,
     sources: tuple[Any, Any, Path],
 ) -> tuple[Rows, Bool[np.ndarray, " rows"]]:
     """The rows in the audit's terms, and which of them have a class that it never saw."""
-    concept_logits, concepts, labels, predictions = align_rows(
-        concept_logits=concept_logits, concepts=concepts, labels=labels, predictions=predictions
-    ).values()
+    given = {
+        "concept_logits": concept_logits,
+        "embeddings": embeddings,
+        "labels": labels,
+        "predictions": predictions,
+    }
+    given = align_rows(
+        **{name: value for name, value in (given | {"concepts": concepts}).items() if value is not None}
+    )
+    leader, labels, predictions = (
+        next(iter(given.values()), None),
+        given.get("labels"),
+        given.get("predictions"),
+    )
+    if model.concept_names:
+        logits, concepts = _check_concepts(
+            model, given.get("concept_logits"), given.get("concepts"), concept_names
+        )
+    else:
+        logits, concepts = np.zeros((count_rows(leader, metadata), 1), np.float32), None
+    rows, vectors = len(logits), None
+    if (projection := model.slicer.projection) is not None:
+        if embeddings is None:
+            raise ValueError("These slices were formed in embeddings: give those of the new rows too.")
+        vectors = check_embeddings(given["embeddings"], rows, len(projection.centre))
+
+    computed = None if model.head is None else predict(model.head, logits)
+    is_new_class = np.zeros(rows, bool)
+    classes = {"labels": np.full(rows, -1, np.int32), "predictions": np.full(rows, -1, np.int32)}
+    for argument, column in (("labels", labels), ("predictions", predictions)):
+        if column is not None:
+            if class_names is not None:
+                own = Classes(values.check_names(class_names, "class_names"), indexed=True)
+                column = np.array(own.names, object)[class_indices(read_column(column, argument, rows), own)]
+            classes[argument] = class_indices(read_column(column, argument, rows), model.classes, computed)
+            is_new_class |= classes[argument] < 0
+    if predictions is None and computed is not None:
+        classes["predictions"] = computed
+
+    _, texts, images = align_rows(rows=leader, texts=sources[0], images=sources[1]).values()
+    columns: Columns = {}
+    columns |= measure(check_sources(None, texts, images, sources[2], rows)) if model.tests else {}
+    columns |= check_metadata(metadata, leader, rows)
+    table = run_tests(model.tests, columns, rows) if model.tests and columns else None
+    return Rows(
+        logits, concepts, classes["labels"], classes["predictions"], table, embeddings=vectors
+    ), is_new_class
+
+
+def count_rows(leader: Any, metadata: Any) -> int:
+    """The length of the first argument that was given, or else of the metadata."""
+    if leader is None and (metadata is None or not len(metadata)):
+        raise ValueError("There are no rows: give their labels or metadata.")
+    return len(leader if leader is not None else metadata[next(iter(metadata))])
+
+
+def _check_concepts(
+    model: Assigner, concept_logits: Any, concepts: Any, concept_names: Any
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The logits and the annotations, in the order of the audit's concepts."""
+    if concept_logits is None:
+        raise ValueError("These slices were found on concepts: give concept_logits.")
     names = (
         model.concept_names if concept_names is None else values.check_names(concept_names, "concept_names")
     )
     concept_logits = align_columns(concept_logits, "concept_logits", names)
     concepts = align_columns(concepts, "concepts", column_names(concept_logits) or names)
     logits = values.check_logits(concept_logits, are_scores := model.slicer.kinds.are_scores)
-    concepts, (rows, width) = check_concepts(concepts, logits.shape), logits.shape
+    concepts, width = check_concepts(concepts, logits.shape), logits.shape[1]
     if concept_names is not None:
         offered = values.check_names(concept_names, "concept_names", width)
         order = concept_order(model.concept_names, offered, "The new input")
@@ -99,24 +169,4 @@ def check_new_rows(
             f"concept_logits has shape {logits.shape}, but the slices were found on "
             f"{len(model.concept_names)} concepts: give those, in order or with concept_names."
         )
-    logits = values.bound_logits(logits, model.bounds, are_scores)[0]
-
-    computed = None if model.head is None else predict(model.head, logits)
-    is_new_class = np.zeros(rows, bool)
-    classes = {"labels": np.full(rows, -1, np.int32), "predictions": np.full(rows, -1, np.int32)}
-    for argument, given in (("labels", labels), ("predictions", predictions)):
-        if given is not None:
-            if class_names is not None:
-                own = Classes(values.check_names(class_names, "class_names"), indexed=True)
-                given = np.array(own.names, object)[class_indices(read_column(given, argument, rows), own)]
-            classes[argument] = class_indices(read_column(given, argument, rows), model.classes, computed)
-            is_new_class |= classes[argument] < 0
-    if predictions is None and computed is not None:
-        classes["predictions"] = computed
-
-    _, texts, images = align_rows(concept_logits=concept_logits, texts=sources[0], images=sources[1]).values()
-    columns: Columns = {}
-    columns |= measure(check_sources(None, texts, images, sources[2], rows)) if model.tests else {}
-    columns |= check_metadata(metadata, concept_logits, rows)
-    table = run_tests(model.tests, columns, rows) if model.tests and columns else None
-    return Rows(logits, concepts, classes["labels"], classes["predictions"], table), is_new_class
+    return values.bound_logits(logits, model.bounds, are_scores)[0], concepts

@@ -86,10 +86,11 @@ class Report:
 
     def assign(
         self,
-        concept_logits: Any,
+        concept_logits: Any = None,
         concepts: Any = None,
         labels: Any = None,
         *,
+        embeddings: Any = None,
         predictions: Any = None,
         concept_names: Any = None,
         class_names: Any = None,
@@ -101,7 +102,7 @@ class Report:
         """Puts new rows into these slices, using whatever is known of them.
 
         Args:
-          concept_logits: [rows, concepts].
+          concept_logits, embeddings: whichever the audit had.
           concepts, labels, metadata, images, texts, image_folder: as for `audit`.
           predictions: by default the head's, which a loaded report has if it is linear or an MLP.
           concept_names: the names of the columns, if they are not the audit's in the same order.
@@ -113,7 +114,7 @@ class Report:
         """
         model, known = (
             self._contents.model,
-            (concepts, labels, predictions, concept_names, class_names, metadata),
+            (concepts, labels, predictions, concept_names, class_names, embeddings, metadata),
         )
         if labels is not None and predictions is None and model.head is None:
             raise ValueError(
@@ -126,10 +127,11 @@ class Report:
 
     def covers(
         self,
-        concept_logits: Any,
+        concept_logits: Any = None,
         concepts: Any = None,
         labels: Any = None,
         *,
+        embeddings: Any = None,
         metadata: Any = None,
         concept_names: Any = None,
         class_names: Any = None,
@@ -139,10 +141,13 @@ class Report:
     ) -> Bool[np.ndarray, "rows slices"]:
         """Which of these rows each slice covers, right or wrong. The arguments are as for `assign`.
 
-        A pattern's region needs only the logits, so it can flag rows in production. A rule covers nothing
-        where its facts are unknown.
+        A pattern's region needs only the model's outputs, so it can flag rows in production.
+        A rule covers nothing where its facts are unknown.
         """
-        model, known = self._contents.model, (concepts, labels, None, concept_names, class_names, metadata)
+        model, known = (
+            self._contents.model,
+            (concepts, labels, None, concept_names, class_names, embeddings, metadata),
+        )
         rows, _ = check_new_rows(model, concept_logits, *known, (texts, images, Path(image_folder)))
         return cover_rows(model, rows)[:, : len(self._contents.findings["slices"])]
 
@@ -154,6 +159,7 @@ class Report:
         *,
         metadata: Any = None,
         concept_logits: Any = None,
+        embeddings: Any = None,
     ) -> Bool[np.ndarray, " rows"]:
         """Which rows a slice or a rule covers, right or wrong: the audit's own rows, or those given.
 
@@ -161,19 +167,22 @@ class Report:
           rule: a slice's rank, or a rule as the report spells it, such as "label is 3 and not red".
             A name may be in double quotes, and text with two readings is refused.
           concepts, labels, metadata: of other rows, as for `audit`.
-          concept_logits: the audited model's for those rows, which a pattern needs.
+          concept_logits, embeddings: the audited model's for those rows, which a pattern needs.
         """
         vocabulary, slices = Vocabulary.of(self._contents.findings), self._contents.findings["slices"]
         if not isinstance(rule, str) and not 0 <= rule < len(slices):
             raise ValueError(f"There is no slice {rule}: the report has {len(slices)}.")
-        known = concepts, labels, metadata
+        known, outputs = (
+            (concepts, labels, metadata),
+            embeddings if concept_logits is None else concept_logits,
+        )
         if found := vocabulary.parse(rule) if isinstance(rule, str) else vocabulary.read(slices[rule]):
-            return self._rows_of([found], *known, concept_logits)[0]
-        if concept_logits is None and any(each is not None for each in known):
+            return self._rows_of([found], *known, outputs)[0]
+        if outputs is None and any(each is not None for each in known):
             raise ValueError(
-                f"Slice {rule} is a pattern, so only logits can tell its rows: give concept_logits."
+                f"Slice {rule} is a pattern: give concept_logits or embeddings to find its rows."
             )
-        return self._regions(concept_logits)[:, int(rule)]
+        return self._regions(concept_logits, embeddings)[:, int(rule)]
 
     def training_weights(
         self,
@@ -182,6 +191,7 @@ class Report:
         *,
         metadata: Any = None,
         concept_logits: Any = None,
+        embeddings: Any = None,
         weight: float | None = None,
     ) -> Float[np.ndarray, " rows"]:
         """More weight for the rows that a confirmed slice covers, and 1 for the others, for any trainer.
@@ -190,44 +200,46 @@ class Report:
 
         Args:
           concepts, labels, metadata: of the training rows, as for `audit`; by default the audit's own.
-          concept_logits: the audited model's for those rows. Without them, only rules find any.
+          concept_logits, embeddings: the audited model's for those rows.
+            Without them, only rules find any.
           weight: how many ordinary rows one in a failing slice counts for. By default 4, or less if that
             would add more than half of all rows' weight.
         """
         if weight is not None and not 0 < weight < np.inf:
             raise ValueError(f"weight must be a positive number, not {weight}.")
         findings, known = self._contents.findings, (concepts, labels, metadata)
-        vocabulary, are_own = Vocabulary.of(findings), all(each is None for each in (*known, concept_logits))
+        outputs = embeddings if concept_logits is None else concept_logits
+        vocabulary, are_own = Vocabulary.of(findings), all(each is None for each in (*known, outputs))
         rules = {
             found["rank"]: vocabulary.read(found)
             for found in findings["slices"]
             if found["confirmed"] and found["covered_rows"] and found["cause"] != "labels"
         }
-        is_failing = np.asarray(
-            self._rows_of(list(filter(None, rules.values())), *known, concept_logits).any(0)
-        )
+        is_failing = np.asarray(self._rows_of(list(filter(None, rules.values())), *known, outputs).any(0))
         patterns = [rank for rank, rule in rules.items() if rule is None]
-        if patterns and (concept_logits is not None or are_own):
-            is_failing |= self._regions(concept_logits)[:, patterns].any(1)
+        if patterns and (outputs is not None or are_own):
+            is_failing |= self._regions(concept_logits, embeddings)[:, patterns].any(1)
         if are_own:
             is_failing[findings["suspect_labels"]] = False
         elif concepts is not None and labels is not None:
-            is_failing &= ~odd_rows(self._contents.model, concept_logits, concepts, labels)
+            is_failing &= ~odd_rows(self._contents.model, outputs, concepts, labels)
         if weight is None:
             weight = min(SLICE_WEIGHT, 1 + MOST_ADDED * len(is_failing) / max(is_failing.sum(), 1))
         return np.where(is_failing, weight, 1).astype(np.float32)
 
     def _rows_of(
-        self, rules: list[Rules], concepts: Any, labels: Any, metadata: Any, concept_logits: Any
+        self, rules: list[Rules], concepts: Any, labels: Any, metadata: Any, outputs: Any
     ) -> Bool[np.ndarray, "rules rows"]:
-        if all(each is None for each in (concepts, labels, metadata, concept_logits)):
+        if all(each is None for each in (concepts, labels, metadata, outputs)):
             record = self._contents.record
             return np.array([record.meets(rule) for rule in rules], bool).reshape(-1, len(record.known_facts))
-        return rows_of(rules, self._contents.model, concept_logits, concepts, labels, metadata)
+        return rows_of(rules, self._contents.model, outputs, concepts, labels, metadata)
 
-    def _regions(self, concept_logits: Any) -> Bool[np.ndarray, "rows slices"]:
+    def _regions(self, concept_logits: Any, embeddings: Any) -> Bool[np.ndarray, "rows slices"]:
         """The patterns' rows among these, or else among the audit's own."""
-        return self._contents.record.covered if concept_logits is None else self.covers(concept_logits)
+        if concept_logits is None and embeddings is None:
+            return self._contents.record.covered
+        return self.covers(concept_logits, embeddings=embeddings)
 
     def __repr__(self) -> str:
         return render_text(self._contents.findings)

@@ -17,20 +17,18 @@ from cbslice_jax._inputs.frames import align_columns, align_rows
 from cbslice_jax._inputs.metadata.facts import check_metadata, run_tests
 from cbslice_jax._inputs.metadata.terms import Test
 from cbslice_jax._inputs.names import fold
-from cbslice_jax._report.new_rows import Assigner
+from cbslice_jax._report.new_rows import Assigner, count_rows
 
 
 def rows_of(
-    rules: list[Rules], model: Assigner, concept_logits: Any, concepts: Any, labels: Any, metadata: Any
+    rules: list[Rules], model: Assigner, outputs: Any, concepts: Any, labels: Any, metadata: Any
 ) -> Bool[np.ndarray, "rules n"]:
     """Which rows meet each rule. Raises if a rule needs something that was not given."""
-    given = {"concept_logits": concept_logits, "concepts": concepts, "labels": labels}
+    given = {"the model's outputs": outputs, "concepts": concepts, "labels": labels}
     given = align_rows(**{name: value for name, value in given.items() if value is not None})
     concepts, labels, leader = given.get("concepts"), given.get("labels"), next(iter(given.values()), None)
     width = len(model.concept_names)
-    if leader is None and not len(metadata):
-        raise ValueError("metadata is empty: give the columns that the rule names.")
-    rows = len(leader if leader is not None else metadata[next(iter(metadata))])
+    rows = count_rows(leader, metadata)
     columns = check_metadata(metadata, leader, rows)
     for rule in rules:
         needed = ["labels"] if rule.label[0] >= 0 and labels is None else []
@@ -61,9 +59,9 @@ def rows_of(
     return np.array([rule.matches(facts, classes)[:, 0] for rule in rules], bool).reshape(-1, rows)
 
 
-def odd_rows(model: Assigner, concept_logits: Any, concepts: Any, labels: Any) -> Bool[np.ndarray, " n"]:
+def odd_rows(model: Assigner, outputs: Any, concepts: Any, labels: Any) -> Bool[np.ndarray, " n"]:
     """The rows whose label is rare among those with the same annotations."""
-    given = {"concept_logits": concept_logits, "concepts": concepts, "labels": labels}
+    given = {"the model's outputs": outputs, "concepts": concepts, "labels": labels}
     given = align_rows(**{name: value for name, value in given.items() if value is not None})
     annotations = align_columns(given["concepts"], "concepts", model.concept_names)
     annotations = check_training_concepts(annotations, len(model.concept_names))

@@ -17,7 +17,7 @@ def render_text(findings: Findings, detailed: int = DETAILED_SLICES) -> str:
     blocks += [wrap("Note: ", note) for note in wording.caveats(findings)]
     blocks += [_details(found, findings) for found in findings["slices"][:detailed]]
     if rest := findings["slices"][detailed:]:
-        blocks.append("\n".join(map(one_line, rest)))
+        blocks.append("\n".join(one_line(found, findings) for found in rest))
     return "\n\n".join(blocks)
 
 
@@ -27,11 +27,13 @@ def wrap(lead: str, text: str) -> str:
     )
 
 
-def one_line(found: SliceFindings) -> str:
-    status = f"cause: {found['cause']}" + "; not confirmed" * (not found["confirmed"])
-    return wrap(
-        f"Slice {found['rank']}: ", f"{wording.title(found)} ({count(found['size'], 'error')}; {status})"
-    )
+def one_line(found: SliceFindings, findings: Findings) -> str:
+    status = [count(found["size"], "error")]
+    if findings["concept_names"]:
+        status.append(f"cause: {found['cause']}")
+    if not found["confirmed"]:
+        status.append("not confirmed")
+    return wrap(f"Slice {found['rank']}: ", f"{wording.title(found)} ({'; '.join(status)})")
 
 
 def _details(found: SliceFindings, findings: Findings) -> str:
@@ -40,7 +42,7 @@ def _details(found: SliceFindings, findings: Findings) -> str:
         "errors": wording.members(found, findings),
         "real?": wording.evidence(found, findings),
         "keywords": ", ".join(wording.keyword(each, findings) for each in found["keywords"]),
-        "cause": f"{found['cause']}. {why}",
+        "cause": why and f"{found['cause']}. {why}",
         "try": remedy,
     }
     lines = [wrap(f"  {name:<10}", text) for name, text in fields.items() if text]

@@ -53,7 +53,14 @@ def caveats(findings: Findings) -> list[str]:
             + " That is too little evidence to test corrections on it."
             * (not stand_in["trusted"])
         )
-    if not findings["annotated"]:
+    if (threshold := findings["threshold"]) is not None:
+        second = findings["class_names"][1]
+        notes.append(f"A row counts as predicted {second} where its probability is at least {threshold:g}.")
+    if not findings["concept_names"] and findings["embedding_width"] is None:
+        notes.append(
+            "Only rules on the label and metadata were sought. Give embeddings to find patterns too."
+        )
+    if findings["concept_names"] and not findings["annotated"]:
         notes.append(
             "There are no concept annotations, so causes, the keywords' actual values "
             "and rules over concepts are left out."
@@ -118,6 +125,8 @@ def title(found: Mapping[str, Any]) -> str:
         return found["rule"]
     main, size = found["confusions"][0], found["size"]
     marks = [f"with {each['text']}" for each in found["metadata"]]
+    if words := found["words"]:
+        return ", ".join([*(f"“{each}”" for each in words[:2]), *marks[:1]])
     if misread := _shared_misreading(found):
         return ", ".join([misread, *marks[:1]])
     if 2 * main["size"] > size:
@@ -156,6 +165,8 @@ def members(found: SliceFindings, findings: Findings) -> str:
         return f"Other slices account for all its errors. The commonest is {pair}."
     text = f"{count(size, 'error')}, or {cost(size, findings)} points of accuracy."
     text += f" All are {pair}." if main["size"] == size else f" The commonest is {pair} ({main['size']:,})."
+    if found["words"]:
+        text += f" What sets them apart: {listing([f'“{each}”' for each in found['words']])}."
     for each in found["misreadings"][:1]:
         text += f" In {percent(each['share'])}, {each['concept']} is read as {each['read_as']}."
     for each in found["metadata"][: 0 if found["rule"] else 2]:

@@ -99,6 +99,11 @@ class ConceptEncoder(nnx.Module):
     def __call__(self, batch: Any) -> Float[Array, "batch concepts"]:
         return self.score(self.backbone(batch))
 
+    def with_embeddings(self, batch: Any) -> dict[str, Float[Array, "batch _"]]:
+        """The logits and the backbone's features, by the names that `audit` takes them under."""
+        features = self.backbone(batch)
+        return {"concept_logits": self.score(features), "embeddings": features}
+
 
 class CBM(ConceptModel):
     """A concept bottleneck model (Koh et al. 2020) over any backbone.
@@ -114,7 +119,8 @@ class CBM(ConceptModel):
         rngs: Random streams for the weights.
 
     Attributes:
-        encoder: Maps a batch of inputs to concept logits. Give it to `encode`.
+        encoder: Maps a batch of inputs to concept logits. Give it to `encode`, or give its method
+            `with_embeddings` to get the backbone's features as well.
         classifier: Maps concept values to class logits. `head` wraps it for `discover`.
     """
 

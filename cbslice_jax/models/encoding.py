@@ -25,7 +25,8 @@ def encode(
     """Runs an encoder over a data set, jitted and in inference mode, keeping its outputs and not the inputs.
 
     Args:
-        encoder: Maps a batch of inputs to concept logits, or to `(logits, context)`: a function, an NNX
+        encoder: Maps a batch of inputs to concept logits, to `(logits, context)`, or to a dict such as
+            `{"concept_logits": ..., "embeddings": ...}`. It is a function, an NNX
             module or a bound method of one, or a Linen module.
         data: An array of inputs (NumPy, memory-mapped, JAX or CPU PyTorch), or any iterable of batches.
             A batch is an array, a tuple or list `(inputs, *others)`, or a dict.
@@ -38,7 +39,7 @@ def encode(
     Returns:
         NumPy arrays over all rows, in the order that `data` gave them. For arrays, the encoder's output.
         For tuple batches, `(output, *others)`. For dict batches, the other entries with `"concept_logits"`,
-        and `"context"` if the encoder returns one.
+        and `"context"` if the encoder returns one; or with the entries of its dict.
 
     Example:
         >>> loader = [(np.ones((2, 3)), np.array([0, 1])), (np.ones((1, 3)), np.array([1]))]
@@ -115,6 +116,8 @@ def _join(output: PyTree, others: Others) -> PyTree:
         return output
     if isinstance(others, tuple):
         return output, *others
+    if isinstance(output, Mapping):
+        return others | dict(output)
     parts = output if isinstance(output, tuple) else (output,)
     return others | dict(zip(("concept_logits", "context"), parts, strict=False))
 

@@ -1,4 +1,4 @@
-"""Domino's error-aware mixture (Eyuboglu et al. 2022), on concept logits in place of CLIP embeddings."""
+"""Domino's error-aware mixture (Eyuboglu et al. 2022), on embeddings, or else on concept logits."""
 
 from itertools import product
 
@@ -54,7 +54,7 @@ def search(outputs: Outputs, seed: int) -> Search:
     """Every row joins its likeliest slice among those kept."""
     labels, probs = np.eye(len(outputs.class_names))[outputs.labels], np.exp(outputs.log_probs)
     for (name, rows), components, gamma in product(row_choices(outputs.errors), (10, 25, 50), (1, 10, 40)):
-        scores = fit(outputs.concept_logits[rows], labels[rows], probs[rows], components, gamma, seed)
+        scores = fit(outputs.points[rows], labels[rows], probs[rows], components, gamma, seed)
         for kept in sorted({5, 10, components}):
             top = scores[outputs.errors[rows], :kept]
             yield f"{kept} of {components}, γ = {gamma}, {name}", Slicing(top.argmax(axis=1), top.max(axis=1))

@@ -32,7 +32,7 @@ def cluster_classes(
 
 def search(outputs: Outputs, seed: int) -> Search:
     for name, rows in row_choices(outputs.errors):
-        points = embed(outputs.concept_logits[rows], seed)
+        points = embed(outputs.points[rows], seed)
         for per_class in (2, 3, 5, 8):
             clusters, posteriors = cluster_classes(points, outputs.labels[rows], per_class, seed)
             yield (

@@ -1,4 +1,4 @@
-"""K-Means on the unscaled concept logits."""
+"""K-Means on the embeddings, or else on the unscaled concept logits."""
 
 from sklearn.cluster import KMeans
 
@@ -9,7 +9,7 @@ from experiments.slicing import Search, Slicing, row_choices
 def search(outputs: Outputs, seed: int) -> Search:
     """Members nearest to their centre come first."""
     for name, rows in row_choices(outputs.errors):
-        logits = outputs.concept_logits[rows]
+        logits = outputs.points[rows]
         for count in (4, 10, 20, 40):
             distances = KMeans(min(count, len(logits)), random_state=seed).fit_transform(logits)
             slicing = Slicing.from_clusters(

@@ -11,8 +11,8 @@ from cbslice_jax._core.mixture.density import Mixture
 from cbslice_jax._core.patterns.behaviour import log_joint
 from cbslice_jax._core.patterns.communities import Communities
 from cbslice_jax._core.patterns.mirror import asymmetry
-from cbslice_jax._core.patterns.reference import whitener
 from cbslice_jax._core.patterns.regions import held_out_cosines
+from cbslice_jax._core.patterns.whitening import whitener
 from cbslice_jax._core.support.numerics import full_precision
 
 RNG = np.random.default_rng(0)

@@ -8,6 +8,7 @@ import pytest
 from flax import linen, nnx
 
 import cbslice_jax as cb
+from cbslice_jax.models import CBM, MLP
 
 X = np.random.default_rng(0).normal(size=(10, 3)).astype(np.float32)
 WEIGHT = np.arange(6, dtype=np.float32).reshape(3, 2) / 6
@@ -228,3 +229,12 @@ def test_pytorch_tensors_and_data_loader():
     logits, labels = cb.encode(project, torch.utils.data.DataLoader(dataset, batch_size=4))
     assert_close(logits, X @ WEIGHT)
     assert_close(labels, LABELS)
+
+
+def test_a_hidden_layer_comes_beside_the_logits():
+    rngs, inputs = nnx.Rngs(0), np.random.default_rng(0).random((10, 4), np.float32)
+    model = CBM(MLP(4, (6,), rngs=rngs), 3, 2, inputs="probs", rngs=rngs)
+    rows = cb.encode(model.encoder.with_embeddings, [{"x": inputs, "labels": np.zeros(10)}], input_key="x")
+    assert set(rows) == {"concept_logits", "embeddings", "labels"}
+    np.testing.assert_allclose(rows["embeddings"], model.encoder.backbone(inputs), atol=1e-6)
+    np.testing.assert_allclose(rows["concept_logits"], model.encoder(inputs), atol=1e-6)

@@ -37,7 +37,7 @@ LEAST_ASYMMETRY = 3.0
 def test_patterns(data: Data, members: Members, is_pattern: Bool[Array, " slices"]) -> Tally:
     """The test of each pattern, and its region's rows, each counted as if it had not shaped the region."""
     sample, weights, slicer = data.sample, data.sample_weights, members.slicer
-    narrowed, in_sample = slicer.selection.narrow(sample.rows, slicer.kinds), members.in_sample
+    narrowed, in_sample = slicer.selection.place(sample.rows, slicer.kinds), members.in_sample
     units, level = unit(slicer.regions.outlook(narrowed.logits)), _sureness(data)
 
     cosines = held_out_cosines(units, in_sample)

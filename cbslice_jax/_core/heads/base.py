@@ -45,6 +45,7 @@ class BaseHead:
     off: ArrayLike | None = None
     on: ArrayLike | None = None
     concept_groups: Any = dataclasses.field(default=None, metadata={"static": True})
+    has_concepts = True
 
     def __post_init__(self) -> None:
         if self.inputs not in get_args(Inputs):

@@ -77,16 +77,17 @@ class FormFromBehaviour:
         rule_grip = grip_of_rules(data, meets, self.specificity)
         owns = meets & (meets.cumsum(1) == 1) & sample.is_error[:, None]
         is_open = is_target & ~(owns & (rule_grip == FIRM)).any(1)
+        is_open &= data.has_outputs
 
         # Where rules explain every error, the view is still needed to place new rows.
         viewed = jnp.where(is_open.sum() >= FEWEST_MEMBERS, is_open, sample.is_error)
-        narrowed = selection.narrow(rows, data.head.kinds)
+        narrowed = selection.place(rows, data.head.kinds)
         view = View.of(
             narrowed,
             sample.is_correct,
             viewed,
             data.num_classes,
-            data.is_annotated,
+            data.is_annotated | (rows.embeddings is not None),
             self.shrinkage,
             self.weights,
         )

@@ -8,10 +8,10 @@ An ordinary error lies between its label's usual logits and its prediction's. A 
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int
 
 from cbslice_jax._core.data import Rows
+from cbslice_jax._core.patterns.whitening import whitener
 from cbslice_jax._core.support.blocks import sums_by, take
 from cbslice_jax._core.support.numerics import ratio
 
@@ -21,16 +21,6 @@ RELUCTANCE = 1.5
 """The ridge on b. A cause that always gives one prediction would otherwise pass for an ordinary error."""
 PRIOR_ROWS = 10.0
 """An annotation counts as having no effect on the logits in this many more rows."""
-
-
-def whitener(
-    rows: Float[Array, "rows d"], shares: Float[Array, " rows"], shrinkage: float
-) -> Float[Array, "d d"]:
-    """The matrix that takes centred rows, with their covariance shrunk towards a sphere, to a sphere."""
-    covariance, identity = (rows.T * shares) @ rows, jnp.eye(rows.shape[1], dtype=rows.dtype)
-    sphere = identity * (jnp.trace(covariance) / len(covariance) + 1e-6)
-    factor = jnp.linalg.cholesky(covariance + shrinkage * (sphere - covariance), symmetrize_input=False)
-    return solve_triangular(factor, identity, lower=True).T
 
 
 def class_means(

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from cbslice_jax._core.data import Rows
-from cbslice_jax._core.patterns.reference import Reference, whitener
+from cbslice_jax._core.patterns.reference import Reference
+from cbslice_jax._core.patterns.whitening import whitener
 from cbslice_jax._core.support.blocks import take
 from cbslice_jax._core.support.numerics import length, ratio, shares_of, unit
 
@@ -24,7 +25,7 @@ class Weights(NamedTuple):
     Attributes:
       residual: the departure from the label's usual logits, which keeps a cause in one class together.
       size: each of four numbers that say how far a row departs, and how much it has faded.
-      label: the class itself, only without annotations. No rule can then find a group within a class.
+      label: the class itself, only in logits without annotations, where no rule can find a group in a class.
     """
 
     residual: float = 0.7

@@ -46,7 +46,7 @@ def find_rules(
     """
     if jnp.ndim(facts) != 2 or {jnp.shape(labels), jnp.shape(errors)} != {jnp.shape(facts)[:1]}:
         raise ValueError("`facts` must have shape (rows, facts), and `labels` and `errors` shape (rows,).")
-    concepts = num_concepts or jnp.shape(facts)[1]
+    concepts = jnp.shape(facts)[1] if num_concepts is None else num_concepts
 
     def on_device(devices: Devices, _: None, rows: tuple) -> tuple[None, Rules]:
         facts, labels, errors, mask = rows
@@ -56,6 +56,8 @@ def find_rules(
         errors_meet = conditions_met(facts, labels, num_classes) & (jnp.arange(capacity) < size)[:, None]
         return None, conditions.rules(search(conditions, errors_meet, max_rules))
 
+    if jnp.shape(facts)[1] == 0:  # One unknown fact leaves rules on the label alone.
+        facts = jnp.full_like(labels, -1, jnp.int8)[:, None]
     mask = jnp.ones_like(errors, bool) if mask is None else jnp.asarray(mask, bool)
     rows = jnp.asarray(facts, jnp.int8), jnp.asarray(labels, jnp.int32), jnp.asarray(errors, bool), mask
     return per_device(on_device, None, rows)[1]

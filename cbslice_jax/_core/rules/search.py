@@ -174,7 +174,7 @@ class Conditions:
     def costs(self) -> Float[Array, " conditions"]:
         """Each kind of condition gets its share of the prior, so with few classes the label is cheap."""
         concepts, tests, classes = self.num_concepts, self.num_facts - self.num_concepts, self.num_classes
-        facts = [math.log(4 * concepts)] * concepts + [math.log(4 * (concepts + tests))] * tests
+        facts = [math.log(4 * max(concepts, 1))] * concepts + [math.log(4 * (concepts + tests))] * tests
         costs = [0] + 2 * facts + [math.log(2 * classes)] * classes
         return jnp.asarray(np.array(costs, np.float32))
 

@@ -26,6 +26,10 @@ class FirstSlicer(NamedTuple):
     arrays: dict[str, Any]
     rules: Rules
 
+    @property
+    def projection(self) -> None:
+        return None
+
     def _get(self, part: str, fields: str) -> list[Any]:
         return [self.arrays[f"slicer-{part}{field}"] for field in fields.split()]
 

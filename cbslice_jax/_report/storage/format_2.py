@@ -32,6 +32,10 @@ class SecondSlicer(NamedTuple):
     rules: Rules
     arrays: dict[str, Any]
 
+    @property
+    def projection(self) -> None:
+        return None
+
     def _get(self, part: str, fields: str) -> list[Any]:
         return [self.arrays[f"{part}-{field}"] for field in fields.split()]
 
@@ -121,12 +125,14 @@ def upgrade_findings(findings: Entry) -> Entry:
     facts = findings["concept_names"] + [test["holds"] for test in tests]
     slices = [
         found
-        | {"covered_rows": found.get("rule_rows"), "usual_rate": None}
+        | {"covered_rows": found.get("rule_rows"), "usual_rate": None, "words": []}
         | {"rule_terms": [term | {"fact": facts.index(term["concept"])} for term in found["rule_terms"]]}
         for found in findings["slices"]
     ]
     corrections = [each | {"leakage": each["broken"]} for each in findings.get("corrections", ())]
     return findings | {
+        "embedding_width": None,
+        "threshold": None,
         "annotation_noise": None,
         "suspect_labels": [],
         "corrections": corrections,

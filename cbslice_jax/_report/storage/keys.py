@@ -47,6 +47,7 @@ DEFINITIONS = {
     "region-centre": "regions.centre",
     "region-edge": "regions.edge",
 }
+PROJECTION = {"projection-centre": "centre", "projection-matrix": "matrix"}
 BEHAVIOUR = {
     **_nested("view-outlook", "view.outlook", OUTLOOK),
     **_nested("view-signature", "view.signature", PART),

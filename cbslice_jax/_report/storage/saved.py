@@ -11,6 +11,7 @@ import numpy as np
 from cbslice_jax._core.heads.dense import LinearHead, MLPHead
 from cbslice_jax._core.heads.kinds import check_groups
 from cbslice_jax._core.patterns.behaviour import Behaviour
+from cbslice_jax._core.patterns.projection import Projection
 from cbslice_jax._core.slicer import Slicer
 from cbslice_jax._inputs.classes import Classes
 from cbslice_jax._report.findings import FORMAT_VERSION, Entry, Findings
@@ -58,9 +59,12 @@ def _slicer_arrays(slicer: Any) -> dict[str, np.ndarray]:
     """A slicer of an earlier format is saved again with its own arrays."""
     if not isinstance(slicer, Slicer):
         return slicer.arrays
-    return keys.to_arrays(slicer, keys.SLICER | keys.DEFINITIONS) | keys.to_arrays(
-        slicer.behaviour, keys.BEHAVIOUR
+    parts = (
+        (slicer, keys.SLICER | keys.DEFINITIONS),
+        (slicer.behaviour, keys.BEHAVIOUR),
+        (slicer.projection, keys.PROJECTION),
     )
+    return {key: array for part, table in parts for key, array in keys.to_arrays(part, table).items()}
 
 
 def read_report(folder: Path) -> Contents:
@@ -132,6 +136,8 @@ def _read_slicer(arrays: dict[str, np.ndarray], findings: Findings) -> Any:
     if "region-edge" in arrays:
         behaviour = keys.from_arrays(Behaviour, keys.BEHAVIOUR, arrays) if "view-origin" in arrays else None
         slicer = keys.from_arrays(Slicer, keys.SLICER | keys.DEFINITIONS, arrays, behaviour=behaviour)
+        if "projection-centre" in arrays:
+            slicer = slicer._replace(projection=keys.from_arrays(Projection, keys.PROJECTION, arrays))
     else:
         rules = format_2.rules_of(findings, len(arrays["slice-reach"]))
         slicer = keys.from_arrays(format_2.SecondSlicer, keys.SLICER, arrays, rules=rules, arrays=own)

@@ -1,0 +1,37 @@
+"""The default beside tuned baselines on many drawn cases, from logits and from embeddings."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+import cbslice_jax as cb
+from experiments import command
+from experiments.evaluation import best_settings, evaluate_baselines, evaluate_cbslice
+from experiments.publishing import publish
+
+DEFAULT = "CB-SLICE, default"
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = command.table_parser(__doc__, seeds=1)
+    parser.add_argument("cases", type=command.case_folder, help="a folder of .npz cases with embeddings")
+    args = parser.parse_args(argv)
+    inputs = {
+        "Logits": {name: case.without_embeddings() for name, case in args.cases.items()},
+        "Embeddings": args.cases,
+    }
+    parts = []
+    for name, cases in inputs.items():
+        ours = evaluate_cbslice({DEFAULT: cb.Config()}, cases, args.seeds, args.work)
+        theirs = best_settings(evaluate_baselines(args.baselines, cases, args.work), ["F1@10"])
+        parts.append(pd.concat([ours, theirs]).assign(input=name))
+    scores = pd.concat(parts)
+    by_case = scores.groupby(["method", "input", "case"])["F1@10"].mean().groupby(["method", "input"])
+    table = by_case.agg(lambda each: f"{each.mean():.3f} ± {each.sem():.3f}").unstack()[list(inputs)]
+    sums = scores[scores["method"] == DEFAULT].groupby("input")[["groups", "leading"]].sum()
+    table.loc["Groups that lead a confirmed slice of the default"] = sums["leading"] / sums["groups"]
+    publish(args, "banks", scores, [table.rename_axis("F1@10 ± s.e.")])
+
+
+if __name__ == "__main__":
+    main()
