@@ -17,7 +17,7 @@ from benchmarks.synthetic import outputs
 from benchmarks.timing import Cells, measure
 from cbslice_jax.models import CBM, train
 
-SIZES, CONCEPTS, CLASSES, FEATURES = (5000, 1_000_000), 32, 20, 64
+SIZES, CONCEPTS, CLASSES, FEATURES = (5000, 50_000), 32, 20, 64
 HEADER = "Seconds", *(f"{rows:,} rows, {call}" for rows in SIZES for call in ("first", "again"))
 
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from cbslice_jax._inputs.sharded import shard_rows
     from cbslice_jax._report.comparison import Comparison
     from cbslice_jax._report.report import Report, load
+    from cbslice_jax._report.storage.state import from_state, to_state
     from cbslice_jax.models.encoding import encode
 
 __version__ = "0.3.0"
@@ -66,6 +67,7 @@ _NAMES_BY_MODULE = {
     "_inputs.sharded": "shard_rows",
     "_audit.repair": "Repair repair",
     "models.encoding": "encode",
+    "_report.storage.state": "from_state to_state",
     "_report.report": "Report load",
     "_report.comparison": "Comparison",
 }
@@ -102,6 +104,7 @@ __all__ = [
     "encode",
     "f1_at_k",
     "find_rules",
+    "from_state",
     "informativeness",
     "keywords",
     "load",
@@ -114,6 +117,7 @@ __all__ = [
     "repair",
     "shard_rows",
     "steps",
+    "to_state",
     "top_concepts",
     "track",
 ]

@@ -20,7 +20,7 @@ from cbslice_jax._core.rules.rules import Rules
 from cbslice_jax._core.rules.search import pack_by
 from cbslice_jax._core.select import Selection
 from cbslice_jax._core.slicer import Slicer, Verdict
-from cbslice_jax._core.support.blocks import sums_by, take
+from cbslice_jax._core.support.blocks import largest_by, sums_by, take
 from cbslice_jax._core.support.numerics import IMPOSSIBLE, ratio, shares_of, unit
 
 T = TypeVar("T")
@@ -153,7 +153,7 @@ class Members:
         )
         assignment, size, weight = verdicts.slice - 1, labels.sum(1, dtype=jnp.int32), weighted.sum(1)
         direction, profile = jax.tree.map(lambda total: ratio(total.T, weight).T, totals)
-        farthest = data.conditions.devices.largest(jax.ops.segment_max(verdicts.distance, assignment, slices))
+        farthest = data.conditions.devices.largest(largest_by(assignment, verdicts.distance, slices))
         in_sample = data.in_sample(assignment, -1) == jnp.arange(slices)[:, None]
         # The fewer the members, the farther a new one may lie beyond them all.
         reach = 1.5 * jnp.maximum(farthest, 2) * (1 + 4 / jnp.maximum(size, 1).astype(farthest.dtype))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 from tqdm.auto import tqdm
@@ -40,6 +41,7 @@ def encode(
         NumPy arrays over all rows, in the order that `data` gave them. For arrays, the encoder's output.
         For tuple batches, `(output, *others)`. For dict batches, the other entries with `"concept_logits"`,
         and `"context"` if the encoder returns one; or with the entries of its dict.
+        Batches that are sharded over devices give JAX arrays that are sharded in the same way.
 
     Example:
         >>> loader = [(np.ones((2, 3)), np.array([0, 1])), (np.ones((1, 3)), np.array([1]))]
@@ -54,19 +56,31 @@ def encode(
         inputs, others = _split(batch, input_key)
         if not (rows := _count_rows(inputs, others)):
             continue
-        size = max(size, rows)
+        size = rows if _is_sharded(inputs) else max(size, rows)
         inputs = _pad(inputs, size)
         if (shapes := str(jax.tree.map(jax.typeof, inputs))) not in snapshots:
             snapshots[shapes] = callables.snapshot(model, inputs)
         results.append((_unpad(_apply(snapshots[shapes], inputs), size, rows), others))
     if not results:
         raise ValueError("data holds no rows. A generator can be read only once: make a new one.")
-    return _join(*jax.tree.map(lambda *parts: np.concatenate(parts), *results))
+    return _join(*jax.tree.map(_concatenate, *results))
 
 
 @jax.jit
 def _apply(encoder: Callable[[PyTree], PyTree], inputs: PyTree) -> PyTree:
     return encoder(inputs)
+
+
+def _is_sharded(arrays: PyTree) -> bool:
+    leaves = jax.tree.leaves(arrays)
+    return any(isinstance(leaf, jax.Array) and not leaf.is_fully_replicated for leaf in leaves)
+
+
+def _concatenate(*parts: Any) -> Any:
+    """Sharded batches stay on their devices, which exchange rows to keep them in order."""
+    if not _is_sharded(parts):
+        return np.concatenate(parts)
+    return jax.jit(jnp.concatenate, out_shardings=parts[0].sharding)(parts)
 
 
 def _batches(data: Any, batch_size: int) -> Iterable[Any]:
@@ -128,6 +142,8 @@ def _to_numpy(entry: Any) -> PyTree:
         return {name: _to_numpy(value) for name, value in entry.items()}
     if isinstance(entry, tuple | list) and entry and getattr(entry[0], "ndim", 0) > 0:
         return tuple(map(_to_numpy, entry))
+    if isinstance(entry, jax.Array) and _is_sharded(entry):
+        return entry
     return np.asarray(entry.detach() if hasattr(entry, "detach") else entry).copy()
 
 
@@ -155,4 +171,4 @@ def _unpad(outputs: PyTree, size: int, rows: int) -> PyTree:
                 f"encoder must return one row per input, but gave shape {output.shape} for {size} inputs. "
                 "Wrap a function of one example in jax.vmap."
             )
-    return jax.tree.map(lambda output: np.array(output)[:rows], outputs)
+    return jax.tree.map(lambda output: output if _is_sharded(output) else np.array(output)[:rows], outputs)

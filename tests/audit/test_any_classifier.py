@@ -43,7 +43,7 @@ def test_a_pattern_in_embeddings_is_found_named_saved_and_flags_new_rows(tmp_pat
     first = report.to_dict()["slices"][0]
     assert SMUDGED[report.assignment == 0].all() and first["size"] > 90
     assert (first["kind"], first["confirmed"], first["keywords"]) == ("pattern", True, [])
-    assert first["words"][0] == "smudged" and any("my phone" in each for each in first["words"])
+    assert first["words"][0] == "smudged" and any("sent from my" in each for each in first["words"])
     assert "Slice 0: “smudged”" in str(report)
     assert "concept" not in str(report) and "encoder" not in report.to_html()
 

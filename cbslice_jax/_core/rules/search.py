@@ -50,6 +50,10 @@ def pack(facts: Int[Array, "rows facts"], order: Int[Array, " rows"]) -> UInt32[
 
 def pack_by(index: Int[Array, " rows"], count: int) -> UInt32[Array, "count words"]:
     """For each number below `count`, the rows that have it as their index."""
+    if not on_cpu():
+        words = jnp.pad(index, (0, 32 * _words(len(index)) - len(index)), constant_values=-1).reshape(-1, 32)
+        bits = (words == jnp.arange(count)[:, None, None]) << jnp.arange(32, dtype=jnp.uint32)
+        return bits.sum(-1, dtype=jnp.uint32)
     row, empty = jnp.arange(len(index), dtype=jnp.uint32), jnp.zeros((count, _words(len(index))), jnp.uint32)
     return empty.at[index, row >> 5].add(1 << (row & 31), mode="drop", wrap_negative_indices=False)
 

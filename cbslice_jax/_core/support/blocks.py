@@ -108,8 +108,15 @@ class Chosen(NamedTuple):
     size: Int[Array, ""]
 
 
-@jax.jit
 def choose(flags: Bool[Array, " rows"]) -> Chosen:
+    if on_cpu():
+        return _choose_by_scatter(flags)
+    # A TPU makes a scatter's updates one at a time, where a CPU is slow to sort.
+    return Chosen(jnp.argsort(~flags, stable=True).astype(jnp.int32), flags.sum(dtype=jnp.int32))
+
+
+@jax.jit
+def _choose_by_scatter(flags: Bool[Array, " rows"]) -> Chosen:
     index, so_far = jnp.arange(len(flags), dtype=jnp.int32), jnp.cumsum(flags, dtype=jnp.int32)
     place = jnp.where(flags, so_far - 1, so_far[-1] + index - so_far)
     return Chosen(index.at[place].set(index, wrap_negative_indices=False), so_far[-1])
@@ -130,7 +137,17 @@ def for_each(function: Callable[[Int[Array, ""]], T], wanted: Bool[Array, " plac
 
 def sums_by(index: Int[Array, " rows"], values: Array, count: int) -> Array:
     """For each number below `count`, the sum of the rows that have it as their index."""
-    if (on_cpu() and count > MOST_MULTIPLIED) or not jnp.issubdtype(values.dtype, jnp.floating):
+    is_float = jnp.issubdtype(values.dtype, jnp.floating)
+    if on_cpu() and (count > MOST_MULTIPLIED or not is_float):
         return jax.ops.segment_sum(values, index, count)
+    if not is_float:
+        return jnp.where(index == jnp.arange(count)[:, None], values, 0).sum(1, dtype=values.dtype)
     # Quicker than a scatter, which an accelerator also adds in no fixed order.
     return jnp.tensordot(jax.nn.one_hot(index, count, dtype=values.dtype, axis=0), values, 1)
+
+
+def largest_by(index: Int[Array, " rows"], values: Array, count: int) -> Array:
+    """For each number below `count`, the largest value among the rows that have it as their index."""
+    if on_cpu():
+        return jax.ops.segment_max(values, index, count)
+    return jnp.where(index == jnp.arange(count)[:, None], values, -jnp.inf).max(1)
