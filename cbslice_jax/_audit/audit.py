@@ -56,6 +56,7 @@ def audit(
     config: Config | Recipe = Config(),  # noqa: B008
     optimizer: optax.GradientTransformation | None = None,
     stand_in_inputs: Inputs | None = None,
+    name: str | None = None,
     progress: bool | None = None,
 ) -> Report:
     """Checks the input, calls `discover`, and names what it finds.
@@ -91,6 +92,7 @@ def audit(
       context, config, optimizer: as for `discover`.
       stand_in_inputs: what the missing head consumes; by default, whatever fits best. Give
         "scores" for outputs on any scale.
+      name: what the pages call this model and its data.
       progress: whether to report stages on stderr; by default, only for large inputs.
 
     Raises:
@@ -121,6 +123,7 @@ def audit(
         training_concepts=training_concepts,
         context=context,
         stand_in_inputs=stand_in_inputs,
+        name=name,
     )
     return report_on(key, checked, config, optimizer, announce)
 

@@ -24,7 +24,11 @@ def compare(before: Report, after: Report) -> Comparison:
             )
     first = before._contents
     second = aligned(first, after._contents)
-    numbers = np.full(len(second.findings["class_names"]), -1)
+    # A class that is never a label goes by its name.
+    places = {name: place for place, name in enumerate(first.findings["class_names"])}
+    numbers = np.array([places.get(name, -1) for name in second.findings["class_names"]])
+    numbers[np.isin(numbers, first.record.labels)] = -1
     numbers[second.record.labels] = first.record.labels
     predictions = numbers[second.record.predictions]
-    return Comparison(compare_outcomes(first, predictions, second.record.is_error, second))
+    findings, changes = compare_outcomes(first, predictions, second.record.is_error, second)
+    return Comparison(findings, changes=changes, before=first)

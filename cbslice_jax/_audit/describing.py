@@ -47,6 +47,8 @@ def describe(checked: Checked, slices: Slices, record: Record, settings: Entry) 
     ]
     return Findings(
         format_version=FORMAT_VERSION,
+        name=checked.name,
+        has_examples=checked.sources.images is not None or checked.sources.texts is not None,
         rows=rows,
         subjects=int(record.subjects.max()) + 1,
         errors=errors,

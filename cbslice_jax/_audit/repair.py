@@ -91,7 +91,8 @@ def repair(
     if weights[chosen] is None:
         scored = record.predictions
 
-    findings = compare_outcomes(report._contents, scored, scored != record.labels, None)
+    findings, changes = compare_outcomes(report._contents, scored, scored != record.labels, None)
+    findings["name_after"] = findings["name_before"] and "the same, with the repaired head"
     findings["repair"] = {
         "weight": weights[chosen],
         "tried": weights[1:],
@@ -102,7 +103,7 @@ def repair(
     }
     new = refits.fitted(weights[chosen], np.ones(len(folds), bool))
     files = {"head.npz": head_file(new, data.concept_names, data.classes.names)}
-    return Repair(new, Comparison(findings, files), report)
+    return Repair(new, Comparison(findings, files, changes, report._contents), report)
 
 
 def _is_mendable(found: Any) -> bool:

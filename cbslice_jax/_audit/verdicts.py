@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
+from cbslice_jax._audit.accounting import by_class, changes_of, counts
 from cbslice_jax._audit.pairing import shared_subjects
 from cbslice_jax._audit.setting_apart import log_comb
 from cbslice_jax._audit.sign_test import log_p_of_gain
@@ -19,13 +20,27 @@ from cbslice_jax._core.rules.finding import find_rules
 from cbslice_jax._core.rules.rules import Rules
 from cbslice_jax._core.support.padding import pad_rows, padded_size
 from cbslice_jax._inputs.vocabulary import Vocabulary
+from cbslice_jax._report.changes import Changes
 from cbslice_jax._report.findings import Entry
 from cbslice_jax._report.storage.saved import Contents
+from cbslice_jax._report.titles import titles
 
 Rows = Bool[np.ndarray, " n"]
 
 # The shares of the 5% that go to each kind of test, in each of the two directions.
 OVERALL, BLIND_RULES, ANY_RULE, PATTERNS = 1 / 8, 1 / 8, 1 / 16, 1 / 8
+DESCRIPTION = (
+    "rule",
+    "kind",
+    "confusions",
+    "misreadings",
+    "keywords",
+    "metadata",
+    "words",
+    "size",
+    "num_labels",
+    "label",
+)
 SAME_ROWS = 0.8
 BETTER, WORSE = 1, -1
 FEWEST_SUBJECTS = math.ceil(-math.log2(SIGNIFICANCE * OVERALL))
@@ -91,8 +106,8 @@ def _rules_for(audited: Contents, targets: Rows) -> dict[str, Rules]:
 
 def compare_outcomes(
     before: Contents, predictions: Int[np.ndarray, " n"], is_error: Rows, after: Contents | None
-) -> Entry:
-    """The contents of comparison.json. The later model's `predictions` are in `before`'s class numbers."""
+) -> tuple[Entry, Changes]:
+    """The contents of comparison.json, and its rows. `predictions` are in `before`'s class numbers."""
     was_error, labels, sizes = (
         before.record.is_error,
         before.record.labels,
@@ -132,20 +147,11 @@ def compare_outcomes(
         return _verdict({way: min(log_ps)})
 
     def entry(rows: Rows, described: Entry, tested: Entry) -> Entry:
-        counts = {
-            "rows": rows,
-            "errors_before": was_error,
-            "errors_after": is_error,
-            "fixed": fixed,
-            "broken": broken,
-        }
-        return (
-            described | {name: int(np.count_nonzero(rows & some)) for name, some in counts.items()} | tested
-        )
+        return described | counts(rows, was_error, is_error) | tested
 
     def entries(audited: Contents, way: int) -> list[tuple[Rows, Entry]]:
         own, listed = Vocabulary.of(audited.findings), []
-        for found in audited.findings["slices"]:
+        for found, title in zip(audited.findings["slices"], titles(audited.findings["slices"]), strict=True):
             rule = own.read(found)
             rows = audited.record.covered[:, found["rank"]]
             tested = (
@@ -153,29 +159,17 @@ def compare_outcomes(
                 if rule is None
                 else test_rule(rule, rows, own.sizes)
             )
-            described = {
-                name: found[name]
-                for name in (
-                    "rule",
-                    "kind",
-                    "confusions",
-                    "misreadings",
-                    "keywords",
-                    "metadata",
-                    "words",
-                    "size",
-                    "num_labels",
-                    "label",
-                )
-            }
-            listed.append(
-                (rows, entry(rows, {"rank": found["rank"], "new": way == WORSE} | described, tested))
-            )
+            described = {"rank": found["rank"], "new": way == WORSE, "title": title}
+            described |= {name: found.get(name) for name in DESCRIPTION}
+            listed.append((rows, entry(rows, described, tested)))
         return listed
 
     slices, candidates = entries(before, BETTER), entries(after, WORSE) if after else []
     for text, rule in (blind | _rules_for(before, broken)).items():
-        rows, described = before.record.meets(rule), {"rank": None, "new": True, "rule": text, "kind": "rule"}
+        rows, described = (
+            before.record.meets(rule),
+            {"rank": None, "new": True, "title": text, "rule": text, "kind": "rule"},
+        )
         candidates.append((rows, entry(rows, described, test_rule(rule, rows, sizes))))
     named = np.any(
         [np.zeros_like(broken), *(rows for rows, found in slices if found["verdict"] == "worse")], axis=0
@@ -188,7 +182,10 @@ def compare_outcomes(
     overall = _verdict({way: changes.log_p(everywhere, way) - math.log(OVERALL) for way in (BETTER, WORSE)})
     rules = [rows for rows, found in slices + candidates if found["kind"] == "rule"]
     has_loss = any(found["verdict"] == "worse" for found in [overall, *(found for _, found in slices)])
-    return {
+    others = ~np.any([np.zeros_like(broken), *(rows for rows, _ in slices)], axis=0)
+    findings = {
+        "name_before": before.findings["name"],
+        "name_after": after and after.findings["name"],
         "rows": len(labels),
         "subjects": int(subjects.max()) + 1,
         "accuracy_before": float(1 - was_error.mean()),
@@ -198,4 +195,9 @@ def compare_outcomes(
         **overall,
         "undecided": not has_loss and _is_undecided(changes, rules),
         "slices": [found for _, found in slices],
+        "others": counts(others, was_error, is_error),
+        "classes": by_class(before, is_error),
     }
+    names = ["new" if found["new"] else str(found["rank"]) for _, found in slices]
+    groups = [*(rows for rows, _ in slices), others]
+    return findings, changes_of(before, after, predictions, groups, [*names, "-1"])

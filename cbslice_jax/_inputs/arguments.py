@@ -42,6 +42,7 @@ class Checked(NamedTuple):
     given: np.ndarray
     phrases: Phrases | None
     threshold: float | None
+    name: str | None
 
 
 def check_arguments(
@@ -68,6 +69,7 @@ def check_arguments(
     training_concepts: Any = None,
     context: PyTree = None,
     stand_in_inputs: Inputs | None = None,
+    name: str | None = None,
 ) -> Checked:
     """The arguments are `audit`'s."""
     if labels is None:
@@ -130,6 +132,7 @@ def check_arguments(
         named_subjects=named_subjects(owners, length),
         training_concepts=check_training_concepts(aligned.get("training_concepts"), len(data.concept_names)),
         given=given,
+        name=None if name is None else str(name),
         phrases=check_phrases(phrases, vectors),
         threshold=chances.threshold if chances and head is None and predictions is None else None,
     )

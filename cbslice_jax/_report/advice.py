@@ -1,6 +1,6 @@
 """Why a slice fails and what to try, in plain sentences."""
 
-from cbslice_jax._report.findings import Entry, Findings, SliceFindings
+from cbslice_jax._report.findings import Findings, SliceFindings
 from cbslice_jax._report.text import count, listing, percent
 
 TITLES = {
@@ -20,6 +20,8 @@ CORRECTIONS = {
     "peers": "Logits of rows with the same annotations",
     "misread": "Only the misread concepts",
 }
+LOOK = "Look at the examples."
+SUPPLY = "To see examples, give each row's image or text (--image, --text, or images= and texts=)."
 RARE_SHARE = 0.02
 # If fewer rows with a combination share one label, the concepts cannot tell the classes apart.
 DECISIVE_SHARE = 0.8
@@ -28,7 +30,7 @@ _UNCLEAR = {
     "leakage": (
         "The test cannot be trusted here: the head reads more from the concepts than present or absent, "
         "so correcting them also breaks rows that were right.",
-        "Look at the examples. A head trained on hard concepts would settle the question.",
+        f"{LOOK} A head trained on hard concepts would settle the question.",
     ),
     "few_annotations": (
         "Too few of these rows' concepts are annotated to test the cause.",
@@ -54,27 +56,13 @@ def explanation(found: SliceFindings, findings: Findings) -> tuple[str, str]:
         advice = "Check these labels. If they are right, add a concept that tells these rows from their like."
     elif found["reason"] == "mixed":
         why = f"The evidence is mixed: correcting the concepts fixes {percent(found['repaired'])} of these."
-        advice = "Look at the examples: the slice may hold two kinds of failure."
+        advice = f"The slice may hold two kinds of failure. {LOOK}"
     else:
         why, advice = _UNCLEAR[found["reason"]]
+    advice = advice.replace(LOOK, LOOK if findings["has_examples"] else SUPPLY)
     advice = advice if found["confirmed"] else "Check it on more rows before acting."
     tested = found["rests_on_stand_in"] and found["repaired"] is not None
     return why + " (Tested on the stand-in head.)" * tested, advice
-
-
-def _culprits(culprits: list[Entry], findings: Findings) -> str:
-    """Such as "red, round (false positives) and blue (false negative)"."""
-    faint = {"false positive": "too high", "false negative": "too low"}
-    by_kind: dict[str, list[str]] = {}
-    for each in culprits:
-        is_misread = each["misread"] and findings["head_inputs"] != "scores"
-        by_kind.setdefault(each["kind"] if is_misread else faint[each["kind"]], []).append(each["concept"])
-    return listing(
-        [
-            f"{', '.join(names)} ({kind}{'s' * (len(names) > 1 and kind in faint)})"
-            for kind, names in by_kind.items()
-        ]
-    )
 
 
 def _blame_concepts(found: SliceFindings, findings: Findings) -> tuple[str, str]:
@@ -87,10 +75,11 @@ def _blame_concepts(found: SliceFindings, findings: Findings) -> tuple[str, str]
             "The encoder misreads these rows as a whole: train it on more like them, "
             "rather than on single concepts.",
         )
-    why = f"Correcting {_culprits(found['culprits'], findings)} fixes {percent(some)} of these errors"
-    why += f"; correcting all concepts fixes {percent(every)}." if every > some + 0.05 else "."
     names = listing([each["concept"] for each in found["culprits"]])
-    return why, f"Train the encoder to read {names} on more rows like these. Then run cbslice compare."
+    why = f"Correcting {names} fixes {percent(some)} of these errors"
+    why += f"; correcting all concepts fixes {percent(every)}." if every > some + 0.05 else "."
+    which = names if len(found["culprits"]) < 3 else "those concepts"
+    return why, f"Train the encoder to read {which} on more rows like these. Then run cbslice compare."
 
 
 def _blame_head(found: SliceFindings, findings: Findings) -> tuple[str, str]:

@@ -62,6 +62,8 @@ class Findings(TypedDict):
     """All that an audit found."""
 
     format_version: int
+    name: str | None
+    has_examples: bool
     rows: int
     subjects: int
     errors: int

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cbslice_jax._report import advice, text, wording
+from cbslice_jax._report import advice, keywords, text, wording
 from cbslice_jax._report.findings import Entry
 from cbslice_jax._report.storage.assignments import rows_csv
 from cbslice_jax._report.storage.saved import Contents
+from cbslice_jax._report.titles import titles
 
 if TYPE_CHECKING:
     import jinja2
@@ -66,8 +67,8 @@ def template(name: str) -> "jinja2.Template":
     return environment.get_template(name)
 
 
-def render(name: str, **values: Any) -> str:
-    script = _asset("page.js")
+def render(name: str, scripts: list[str], **values: Any) -> str:
+    script = "\n".join(map(_asset, scripts))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return template(name).render(style=_asset("page.css"), script=script, script_hash=digest, **values)
 
@@ -87,23 +88,21 @@ def render_page(contents: Contents) -> str:
     ranks, labels = record.assignment[errors], record.labels[errors]
     listed: list[Entry] = [
         dict(found)
-        | {"examples": examples}
+        | {"examples": examples, "title": title, "concepts": keywords.lines(found, findings)}
         | _members(contents, errors, ranks == found["rank"], min(len(slices), LISTED_SLICES))
-        for found, examples in zip(slices[:LISTED_SLICES], exhibits["examples"], strict=False)
+        for found, title, examples in zip(
+            slices[:LISTED_SLICES], titles(slices), exhibits["examples"], strict=False
+        )
     ]
-    confirmed = sorted((found for found in listed if found["confirmed"]), key=lambda found: -found["size"])
-    main = [found for found in confirmed[:MAIN_FAILURES] if found["size"]] or confirmed[:1]
-    slices_of_class: dict[str, list[Any]] = {}
-    pairs, counts = np.unique(labels * np.int64(len(slices) + 1) + ranks + 1, return_counts=True)
-    for place in np.argsort(-counts, kind="stable"):
-        label, rank = divmod(int(pairs[place]), len(slices) + 1)
-        slices_of_class.setdefault(names[label], []).append((rank - 1, int(counts[place])))
+    confirmed = [found for found in listed if found["confirmed"]]
+    main = [found for found in confirmed if found["size"]][:MAIN_FAILURES] or confirmed[:1]
     return render(
         "page.html",
+        ["rows.js", "page.js"],
         findings=findings,
         slices=listed,
         main_failures=main,
-        other_failures=confirmed[len(main) :],
+        other_failures=[found for found in confirmed if found["rank"] not in {each["rank"] for each in main}],
         errors_by_cause={
             cause: sum(each["size"] for each in slices if each["cause"] == cause) for cause in advice.TITLES
         },
@@ -117,12 +116,24 @@ def render_page(contents: Contents) -> str:
         ),
         classes=findings["classes"][:LISTED_CLASSES],
         class_errors=zip(names, np.bincount(labels, minlength=len(names)).tolist(), strict=True),
-        slices_of_class=slices_of_class,
+        slices_of_class=_commonest(names, labels, ranks),
+        mistaken_for=_commonest(names, labels, record.predictions[errors]),
         suspects=_suspects(contents),
         islands=_islands(exhibits["map"]),
         map_size=(MAP_WIDTH, MAP_HEIGHT),
         loss_line=_line(findings["diagnostics"]["losses"]),
     )
+
+
+def _commonest(names: list[str], labels: np.ndarray, values: np.ndarray) -> dict[str, list[tuple[int, int]]]:
+    """For each class, the values that its rows have and how many have each, commonest first."""
+    found: dict[str, list[tuple[int, int]]] = {}
+    span = np.int64(values.max(initial=0) + 2)
+    pairs, counts = np.unique(labels * span + values + 1, return_counts=True)
+    for place in np.argsort(-counts, kind="stable"):
+        label, value = divmod(int(pairs[place]), int(span))
+        found.setdefault(names[label], []).append((value - 1, int(counts[place])))
+    return found
 
 
 def _members(contents: Contents, errors: np.ndarray, is_own: np.ndarray, slices: int) -> Entry:

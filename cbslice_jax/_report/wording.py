@@ -1,9 +1,6 @@
 """The findings in plain sentences, shared by the page and the terminal."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from cbslice_jax._report.findings import Entry, Findings, SliceFindings
+from cbslice_jax._report.findings import Findings, SliceFindings
 from cbslice_jax._report.text import count, listing, percent
 
 NOTABLE_NOISE = 0.05
@@ -119,39 +116,6 @@ def _noise(findings: Findings) -> list[str]:
     return [text]
 
 
-def title(found: Mapping[str, Any]) -> str:
-    """The rule, or else whatever most of a pattern's members have in common."""
-    if found["rule"]:
-        return found["rule"]
-    main, size = found["confusions"][0], found["size"]
-    marks = [f"with {each['text']}" for each in found["metadata"]]
-    if words := found["words"]:
-        return ", ".join([*(f"“{each}”" for each in words[:2]), *marks[:1]])
-    if misread := _shared_misreading(found):
-        return ", ".join([misread, *marks[:1]])
-    if 2 * main["size"] > size:
-        shared = f"{'mostly ' * (main['size'] < 0.9 * size)}{main['label']} predicted as {main['prediction']}"
-    else:
-        classes = found["num_labels"]
-        shared = f"a pattern in {found['label']}" if classes == 1 else f"a pattern across {classes} classes"
-    marks += [f"where {k['concept']} scores {'high' if k['predicted'] else 'low'}" for k in found["keywords"]]
-    return ", ".join([shared, *marks[:1]])
-
-
-def _shared_misreading(found: Mapping[str, Any]) -> str | None:
-    """What is misread in most members: one swap, two with a side in common, or a keyword."""
-    swaps = found["misreadings"]
-    for chosen in (swaps[:1], swaps[:2]):
-        sides = [list(dict.fromkeys(each[side] for each in chosen)) for side in ("concept", "read_as")]
-        if sum(each["share"] for each in chosen) > 0.5 and min(map(len, sides)) == 1:
-            return " read as ".join(" or ".join(names) for names in sides)
-    for keyword in found["keywords"][:1]:
-        for kind, verb in (("false_negatives", "missed"), ("false_positives", "seen where it is absent")):
-            if (keyword[kind] or 0) > 0.5 and found["num_labels"] > 2:
-                return f"{keyword['concept']} {verb}"
-    return None
-
-
 def cost(errors: int, findings: Findings) -> str:
     points = 100 * errors / findings["rows"]
     return f"{points:.1f}" if points >= 0.1 else f"{points:.1g}" if points >= 0.001 else "<0.001"
@@ -244,26 +208,3 @@ def evidence(found: SliceFindings, findings: Findings) -> str:
         f"{rate(found, findings)} Not confirmed ({p}): among all the rules that were tried, "
         "one this bad could be chance."
     )
-
-
-def reading(keyword: Entry, findings: Findings) -> str:
-    words = ("low", "high") if findings["head_inputs"] == "scores" else ("absent", "present")
-    return words[keyword["predicted"]]
-
-
-def keyword_state(keyword: Entry) -> str:
-    if keyword["actual"] is None:
-        return "not annotated"
-    if keyword["false_positives"] is None:
-        return f"annotated in {percent(keyword['actual_mean'])}"
-    share, kind = max((keyword[f"false_{kind}s"], kind) for kind in ("positive", "negative"))
-    if share < 0.2:
-        return "correct" + f" in {percent(1 - keyword['false_positives'] - keyword['false_negatives'])}" * (
-            share > 0
-        )
-    return f"false {kind}" + f" in {percent(share)}" * (share < 1)
-
-
-def keyword(keyword: Entry, findings: Findings) -> str:
-    prefix = {"absent": "not ", "present": "", "low": "low ", "high": "high "}[reading(keyword, findings)]
-    return prefix + keyword["concept"] + f" ({keyword_state(keyword)})" * (keyword["actual"] is not None)

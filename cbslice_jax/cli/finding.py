@@ -19,7 +19,7 @@ from cbslice_jax._report.report import load
 from cbslice_jax._report.storage.assignments import assignments_csv, replaceable_csv
 from cbslice_jax._report.storage.folder import replace_file, replaceable, resolve
 from cbslice_jax._report.text import count, printable
-from cbslice_jax._report.wording import title
+from cbslice_jax._report.titles import titles
 from cbslice_jax.cli.options import (
     add_column_options,
     add_command,
@@ -99,9 +99,11 @@ def _assign(options: argparse.Namespace) -> None:
     ids = check_column(arrays["ids"], "ids", rows).tolist() if "ids" in arrays else None
     replace_file(replaceable_csv(options.out), assignments_csv(np.arange(rows), assignment, confidence, ids))
     slices = findings["slices"]
-    for found, size in zip(slices, np.bincount(assignment + 1, minlength=len(slices) + 1)[1:], strict=True):
+    for found, title, size in zip(
+        slices, titles(slices), np.bincount(assignment + 1, minlength=len(slices) + 1)[1:], strict=True
+    ):
         if size:
-            print(f"Slice {found['rank']}: {count(size, 'row')} ({printable(title(found))})")
+            print(f"Slice {found['rank']}: {count(size, 'row')} ({printable(title)})")
     print(f"No slice: {count((assignment < 0).sum(), 'row')}")
 
 

@@ -136,11 +136,13 @@ def tell(text: str) -> None:
 
 def read_input(path: Path, options: argparse.Namespace, head: Path | None = None) -> dict[str, Any]:
     """Keyword arguments for `audit`."""
-    return read_audit_arguments(
+    head = head or options.head
+    name = path.name if head is None else f"{path.name}, with the head in {head.name}"
+    return {"name": name} | read_audit_arguments(
         path,
         naming=naming_of(options),
         exclusive=options.exclusive,
-        head_path=head or options.head,
+        head_path=head,
         head_layers=options.head_layers,
         head_inputs=options.head_inputs,
         class_names_path=options.class_names,

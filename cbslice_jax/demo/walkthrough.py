@@ -14,6 +14,7 @@ from cbslice_jax._report import advice, wording
 from cbslice_jax._report.storage.saved import write_report
 from cbslice_jax._report.terminal import wrap
 from cbslice_jax._report.text import printable
+from cbslice_jax._report.titles import titles
 from cbslice_jax.demo.mnist_sum import MnistSum, packaged_splits
 from cbslice_jax.models import CBM, SmallCNN, train
 
@@ -29,21 +30,21 @@ _FIX = """\
 3. FIX. The head is refitted on the training rows, with those of confirmed rules weighted up.
 That cannot cure the blur, which needs the encoder to be trained on blurred images.
 
-4. VERIFY, on fresh digits, whose slices are found and numbered anew.
+4. VERIFY, on the audited rows, which the refit did not see.
 """
 
 
 def run(out: Path, seed: int) -> None:
     """Tells the story, and saves the report in `out`, with the comparison beside its page."""
     print(_TRAIN, flush=True)
-    training, validation, fresh = packaged_splits(np.random.default_rng(seed), later=2)
+    training, validation = packaged_splits(np.random.default_rng(seed))
     model_key, train_key, audit_key = jax.random.split(jax.random.key(seed), 3)
     rngs = nnx.Rngs(model_key)
     backbone = SmallCNN(training.images.shape[1:], rngs=rngs)
     model = CBM(backbone, len(training.concept_names), len(training.class_names), inputs="hard", rngs=rngs)
     train(train_key, model, *training[:3], scheme="sequential", optimizer=_SGD)
 
-    def audit(head: BaseHead, rows: MnistSum) -> cb.Report:
+    def audit(head: BaseHead, rows: MnistSum, name: str) -> cb.Report:
         return cb.audit(
             audit_key,
             head,
@@ -54,9 +55,10 @@ def run(out: Path, seed: int) -> None:
             class_names=rows.class_names,
             images=rows.images,
             training_concepts=training.concepts,
+            name=name,
         )
 
-    report = audit(model.head, validation)
+    report = audit(model.head, validation, "a small CNN that adds two MNIST digits")
     print(
         wrap("", f"2. FIND. {wording.overview(report.to_dict())}"),
         planted_groups(validation, report),
@@ -71,9 +73,11 @@ def run(out: Path, seed: int) -> None:
     head = cb.refit_head(
         model.head, cb.encode(model.encoder, training.images, progress=False), training.labels, weights
     )
-    comparison = cb.compare(audit(model.head, fresh), audit(head, fresh))
+    comparison = cb.compare(report, audit(head, validation, "the same, with its head refitted"))
     write_report(
-        out, report._contents, {"report.html": report.to_html(), "comparison.html": comparison.to_html()}
+        out,
+        report._contents,
+        {"report.html": report.to_html(), "comparison.html": comparison.to_html("report.html")},
     )
     print(comparison, flush=True)
     pages = (printable(str(out / name)) for name in ("report.html", "comparison.html"))
@@ -90,7 +94,7 @@ def planted_groups(data: MnistSum, report: cb.Report) -> str:
         if (hits := np.bincount(report.assignment[members & (report.assignment >= 0)])).size:
             found = slices[hits.argmax()]
             share, cause = f"{hits.max()} of {found['size']}", advice.TITLES[found["cause"]]
-            lines.append(row(name, errors, found["rank"], share, cause, wording.title(found)))
+            lines.append(row(name, errors, found["rank"], share, cause, titles(slices)[found["rank"]]))
         else:
             lines.append(row(name, errors, "none", "", "", "").rstrip())
     return "\n".join(lines)

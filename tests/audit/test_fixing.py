@@ -172,8 +172,8 @@ def test_a_gain_that_could_be_chance_is_not_called_no_help():
         "broken": 0,
     }
     found |= {"verdict": "unclear", "undecided": False, "slices": []}
-    found["repair"] = {"weight": 4, "weighted_rows": 0, "folds": 5, "from_stand_in": False}
-    assert "too few to tell" in " ".join(str(cb.Comparison(found)).split())
+    found["repair"] = {"weight": 4, "tried": [], "weighted_rows": 0, "folds": 5, "from_stand_in": False}
+    assert "Too few rows to tell" in " ".join(str(cb.Comparison(found)).split())
 
 
 def test_a_repair_claims_no_gain_where_the_encoder_is_at_fault():

@@ -16,7 +16,7 @@ def test_each_planted_group_is_the_majority_of_a_top_ten_slice(seed, tmp_path, c
     demo.run(tmp_path / "out", seed)
     printed = capsys.readouterr().out
 
-    _, validation, _ = packaged_splits(np.random.default_rng(seed), later=2)
+    _, validation = packaged_splits(np.random.default_rng(seed))
     with (tmp_path / "out" / "assignments.csv").open() as file:
         rows, slices = np.array([(int(line["row"]), int(line["slice"])) for line in csv.DictReader(file)]).T
     groups = validation.groups[rows]

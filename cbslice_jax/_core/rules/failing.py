@@ -49,8 +49,8 @@ class FailingRules:
     Attributes:
       sharpness: a rule's evidence is multiplied by its error rate to this power. Evidence alone prefers
         one broad rule to the several precise ones inside it.
-      brevity: taken from the logarithm of that product for each nat that the rule costs to name. A further
-        condition would otherwise shave off a few correct rows by chance, and some errors with them.
+      brevity: how strongly short rules are preferred. Without it, a further condition would be added
+        whenever it left out a few correct rows by chance, and it would lose some errors too.
     """
 
     sharpness: float = 3.0

@@ -101,6 +101,8 @@ def rules_of(findings: Mapping[str, Any], capacity: int) -> Rules:
 def upgrade(findings: Entry, metadata: Entry, arrays: Entry) -> tuple[Entry, Entry, Entry]:
     """The same report in format 3. A pattern has no region, so it covers its members."""
     findings, labels = upgrade_findings(findings), arrays["outcome-labels"]
+    examples = [example for group in metadata["exhibits"]["examples"] for example in group]
+    findings |= {"name": None, "has_examples": any("image" in each or each["text"] for each in examples)}
     ranks = np.arange(len(findings["slices"]))
     covered, rules = arrays["outcome-assignment"][:, None] == ranks, rules_of(findings, len(ranks))
     if "row-facts" in arrays:

@@ -1,33 +1,33 @@
-"use strict";
-const byId = (id) => document.getElementById(id);
-const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-const plain = (text) => text.toLowerCase().replace(/[\s_]+/g, " ").trim();
+const wordsOf = (text) => text.normalize("NFKC").toLowerCase().match(/[\p{L}\p{M}]+|\p{N}+/gu) ?? [];
+// Every word of the query must begin a word of the text, in any order. A number must be the same number.
+const isPart = (part, word) => (/^\d/.test(part) ? part.replace(/^0+/, "") === word.replace(/^0+/, "") : word.startsWith(part));
+const matches = (query, words) => query.every((part) => words.some((word) => isPart(part, word)));
 const slices = all(".slice");
 const classes = all("i", byId("class-names").content).map((each) => ({ name: each.textContent, errors: +each.title }));
 const searched = new Map(
   slices.map((slice) => {
     const names = slice.dataset.classes.split(" ").map((number) => classes[number].name);
-    return [slice, plain([...names, ...all("[data-name]", slice).map((each) => each.textContent)].join(" | "))];
+    return [slice, wordsOf([...names, ...all("[data-name]", slice).map((each) => each.textContent)].join(" "))];
   }),
 );
 
 function nothingFound(query, otherwise) {
-  const named = classes.filter(({ name }) => plain(name).includes(query));
-  if (!query || !named.length || named.some(({ errors }) => errors)) return otherwise;
+  const named = classes.filter(({ name }) => matches(query, wordsOf(name)));
+  if (!query.length || !named.length || named.some(({ errors }) => errors)) return otherwise;
   return `${named.slice(0, 5).map(({ name }) => name).join(", ")}${named.length > 5 ? " and others" : ""}: no errors.`;
 }
 
 function filterSlices() {
   if (!slices.length) return;
-  const [query, cause, confirmedOnly] = [plain(byId("slice-search").value), byId("cause"), byId("confirmed-only").checked];
+  const [query, cause, confirmedOnly] = [wordsOf(byId("slice-search").value), byId("cause"), byId("confirmed-only").checked];
   for (const slice of slices) {
     slice.hidden =
-      !searched.get(slice).includes(query) ||
+      !matches(query, searched.get(slice)) ||
       !["", slice.dataset.cause].includes(cause.value) ||
       (confirmedOnly && slice.dataset.confirmed !== "1");
   }
   const shown = slices.filter((slice) => !slice.hidden).length;
-  const filters = [query && `“${byId("slice-search").value}”`, cause.value && cause.selectedOptions[0].text, confirmedOnly && "confirmed only"];
+  const filters = [query.length && `“${byId("slice-search").value}”`, cause.value && cause.selectedOptions[0].text, confirmedOnly && "confirmed only"];
   const summary = `${shown} of ${slices.length} slices shown: ${filters.filter(Boolean).join(", ")}.`;
   byId("slice-status").textContent = filters.some(Boolean) ? `${summary} ${shown ? "" : nothingFound(query, "")}` : "";
 }
@@ -39,11 +39,24 @@ function sortSlices() {
 
 function filterClasses() {
   if (!byId("class-search")) return;
-  const [query, rows] = [plain(byId("class-search").value), all("#classes tbody tr")];
-  for (const row of rows) row.hidden = !plain(row.textContent).includes(query);
+  const [query, rows] = [wordsOf(byId("class-search").value), all("#classes tbody tr")];
+  for (const row of rows) {
+    const names = all("td:first-child, .meter", row).map((each) => each.firstChild?.textContent ?? "");
+    row.hidden = !names.some((name) => matches(query, wordsOf(name)));
+  }
   const shown = rows.filter((row) => !row.hidden).length;
   const summary = `${shown} of ${rows.length} classes shown: “${byId("class-search").value}”.`;
-  byId("class-status").textContent = query ? `${summary} ${shown ? "" : nothingFound(query, "")}` : "";
+  byId("class-status").textContent = query.length ? `${summary} ${shown ? "" : nothingFound(query, "")}` : "";
+}
+
+const links = all('a[href^="#"]');
+
+// Opening a slice may have moved the link, so this follows the browser's own return to the old place.
+function returnToLink({ index }) {
+  setTimeout(() => {
+    links[index].scrollIntoView({ block: "center" });
+    links[index].focus({ preventScroll: true });
+  });
 }
 
 function showLinkedSlice() {
@@ -59,18 +72,17 @@ function showLinkedSlice() {
   slice.scrollIntoView();
 }
 
-// The page reads well without scripts, so its controls appear only when they work.
-for (const controls of all(".controls")) controls.hidden = false;
 for (const id of ["slice-search", "cause", "confirmed-only"]) byId(id)?.addEventListener("input", filterSlices);
 byId("order")?.addEventListener("input", sortSlices);
 byId("class-search")?.addEventListener("input", filterClasses);
-addEventListener("hashchange", showLinkedSlice);
+addEventListener("hashchange", () => (history.state ? returnToLink(history.state) : showLinkedSlice()));
 // Browsers put back the controls' values just after this event, without firing one of their own.
 addEventListener("pageshow", () => setTimeout(() => [sortSlices, filterSlices, filterClasses, showLinkedSlice].forEach((run) => run())));
 
-for (const link of all('a[href^="#"]')) {
+for (const [index, link] of links.entries()) {
   link.addEventListener("click", (event) => {
     event.preventDefault(); // In a notebook's frame, the link would load the notebook.
+    history.replaceState({ index }, "");
     location.hash = link.getAttribute("href");
     showLinkedSlice();
   });
@@ -81,19 +93,6 @@ byId("expand")?.addEventListener("click", ({ target }) => {
   for (const slice of slices) slice.open = expanding;
   target.textContent = expanding ? "Collapse all" : "Expand all";
 });
-
-for (const slice of slices) {
-  const rows = slice.querySelector("textarea");
-  slice.querySelector(".download")?.addEventListener("click", () => {
-    const href = URL.createObjectURL(new Blob([rows.value], { type: "text/csv" }));
-    Object.assign(document.createElement("a"), { href, download: `${slice.id}.csv` }).click();
-  });
-  slice.querySelector(".copy")?.addEventListener("click", ({ target }) => {
-    rows.hidden = false;
-    rows.select();
-    if (document.execCommand("copy")) target.textContent = "Copied";
-  });
-}
 
 let folded = [];
 addEventListener("beforeprint", () => (folded = slices.filter((slice) => !slice.open)).forEach((slice) => (slice.open = true)));
