@@ -33,7 +33,7 @@ def answer(findings: Entry) -> tuple[str, str]:
         return "better", "Yes: it is better overall, and no group is clearly worse."
     if better:
         return "better", f"Yes: {count(len(better), 'slice')} got better, and nothing is clearly worse."
-    return "unclear", "Too few rows to tell."
+    return "unclear", "Too few rows to tell this change from chance."
 
 
 def figures(findings: Entry) -> str:

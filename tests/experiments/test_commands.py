@@ -164,4 +164,4 @@ def test_the_tutorial_runs(cub_folder, tmp_path, monkeypatch, capsys):
     for block in re.findall(r"^```py\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
         exec(block, namespace)
     assert capsys.readouterr().out.count("Accuracy goes from") == 2
-    assert (tmp_path / "birds-larger" / "comparison.json").exists()
+    assert (tmp_path / "birds-weighted" / "comparison.json").exists()

@@ -21,8 +21,11 @@ MANY_ROWS = 2**17
 """Beyond this many rows those parts stand out alone, and a quarter of the starts do."""
 LEAST_LIFT = 1.25
 """A rule fails this many times as often as the rows that it is sought among, or it is just most of them."""
-WORSE = 2.0
-"""A group inside a rule gets its own if it fails this many times as often as the rule's other rows."""
+WORSE, RARER = 2.0, 4.0
+"""A group inside a rule gets its own if it fails twice as often as the rule's other rows.
+
+Where most of those fail that is impossible, so it is enough to be right a quarter as often.
+"""
 COMPARED_ERRORS = 64
 
 SEEKING, NARROWING, SEPARATING, DONE = range(4)
@@ -126,7 +129,8 @@ class FailingRules:
         best, pays = take(candidates, merits.argmax()), merits.max() > 50
         inside = conditions.meeting(best) & among
         hits, size = conditions.tally(inside & targets), conditions.tally(inside)
-        return best, pays, pays & (hits * (all_size - size) > WORSE * size * (all_hits - hits))
+        rate, others = hits / size, (all_hits - hits) / (all_size - size)
+        return best, pays, pays & ((rate > WORSE * others) | (RARER * (1 - rate) < 1 - others))
 
 
 def _with_label(
