@@ -32,6 +32,7 @@ OVERALL, BLIND_RULES, ANY_RULE, PATTERNS = 1 / 8, 1 / 8, 1 / 16, 1 / 8
 DESCRIPTION = (
     "rule",
     "kind",
+    "confirmed",
     "confusions",
     "misreadings",
     "keywords",

@@ -57,13 +57,16 @@ def figures(findings: Entry) -> str:
 
 
 def state(found: Entry) -> tuple[str, str]:
-    """What became of a group's errors, however strong the evidence: a tone for the page, and the words."""
+    """What became of a group's errors, proven or not: a tone for the page, and the words."""
     before, after = found["errors_before"], found["errors_after"]
-    if after > (1 + CLEARLY) * before:
+    verdict = found.get("verdict")
+    if after > (1 + CLEARLY) * before or verdict == "worse":
         return "worse", "Always fails" if after == found["rows"] else "Worse"
     if after <= (1 - NEARLY_ALL) * before:
         return "better", "Fixed" if before else "No errors"
-    return ("better", "Improved") if after < (1 - CLEARLY) * before else ("unclear", "Still fails")
+    if after < (1 - CLEARLY) * before or verdict == "better":
+        return "better", "Improved"
+    return "unclear", "Still fails"
 
 
 def about_repair(findings: Entry) -> list[str]:

@@ -55,7 +55,7 @@ class Comparison:
         groups = [
             found | self._rows(index) for index, found in enumerate([*findings["slices"], findings["others"]])
         ]
-        slices = sorted(groups[:-1], key=lambda found: -found["errors_after"])
+        slices = sorted(groups[:-1], key=lambda found: (_is_doubtful(found), -found["errors_after"]))
         known = [found for found in slices if not found["new"]]
         return render(
             "comparison.html",
@@ -98,7 +98,8 @@ class Comparison:
     def __repr__(self) -> str:
         findings, order = self._findings, ["worse", "better", "unclear"]
         slices = sorted(
-            findings["slices"], key=lambda each: (order.index(each["verdict"]), -each["errors_after"])
+            findings["slices"],
+            key=lambda each: (order.index(each["verdict"]), _is_doubtful(each), -each["errors_after"]),
         )
         shown = slices[: sum(found["verdict"] != "unclear" for found in slices) + UNCLEAR_LINES]
         lines = [f"{'Verdict':<8} {'Slice':<5} {'Rows':>8} {'Errors':>17}"] if shown else []
@@ -115,6 +116,11 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return framed(self.to_html(), "Comparison of two models")
+
+
+def _is_doubtful(found: Entry) -> bool:
+    """Whether the audit never confirmed the slice, and no verdict speaks for it either."""
+    return found["verdict"] == "unclear" and not found.get("confirmed")
 
 
 def _line(verdict: str, number: object, found: Entry) -> str:

@@ -1,5 +1,6 @@
 """A title for each slice, which says what sets it apart from the others."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ def titles(slices: Sequence[SliceFindings]) -> list[str]:
             shared = Counter(mark for twin in twins for mark in _marks(twin))
             own = [mark for mark in _marks(found) if shared[mark] == 1 and mark not in first[place]]
             named[place] = ", ".join([first[place], *own[:1]])
+            named[place] = re.sub(r"( scores (?:high|low)), where ", r"\1 and ", named[place])
     # Where nothing that can be put in words tells two apart, the title says so.
     seen: Counter[str] = Counter()
     for place, title in enumerate(named):

@@ -22,8 +22,8 @@ def test_no_two_titles_are_alike_or_differ_only_by_mostly():
     assert titles(
         [pattern(100, "fur", "collar"), pattern(60, "fur", "grass"), pattern(100), pattern(70)]
     ) == [
-        "cat predicted as dog, where fur scores high, where collar scores high",
-        "mostly cat predicted as dog, where fur scores high, where grass scores high",
+        "cat predicted as dog, where fur scores high and collar scores high",
+        "mostly cat predicted as dog, where fur scores high and grass scores high",
         "cat predicted as dog",
         "mostly cat predicted as dog, in another way (2)",
     ]
