@@ -36,6 +36,10 @@ _UNCLEAR = {
         "Too few of these rows' concepts are annotated to test the cause.",
         "Annotate these rows' concepts and run again.",
     ),
+    "noise": (
+        "These errors are too few to tell a fault of the head from wrong annotations.",
+        "Check these rows' annotations, and run again.",
+    ),
     "weak_stand_in": (
         "The stand-in head does not reproduce the model well enough here to test the cause.",
         "Run again with the model's own head.",

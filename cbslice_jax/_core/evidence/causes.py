@@ -16,6 +16,8 @@ from cbslice_jax._core.support.blocks import take
 from cbslice_jax._core.support.numerics import ratio, shares_of
 
 MOST, FEW = 0.6, 0.4
+UNLUCKY = 2.33
+"""Chance falls this many standard errors short once in a hundred times."""
 MAX_CULPRITS = 5
 ENOUGH = 0.9
 """The culprits are the fewest concepts that repair this share of what the first five do."""
@@ -44,8 +46,9 @@ class Reason(enum.IntEnum):
     MIXED = 3
     WEAK_STAND_IN = 4
     CONCEPTS_RIGHT = 5
-    NOT_REPAIRED = 6
-    LEAKAGE = 7
+    NOISE = 6
+    NOT_REPAIRED = 7
+    LEAKAGE = 8
 
 
 CAUSES = {
@@ -207,14 +210,19 @@ def _decide(total: _Trial, harm: Harm, candidates: Int[Array, "slices culprits"]
     correction = jnp.minimum(adjusted, MOST).argmax(1)
     repaired = jnp.take_along_axis(shares, correction[:, None], 1)[:, 0]
     concepts_right = jnp.where(is_annotated, ratio(total.concepts_right, total.annotated), -1)
+    # Wrong annotations alone could keep the repaired share of a small slice this low.
+    plainest = harm.trusted.argmax()
+    usual, tested = take(kept, plainest), take(total.applies.T, plainest)
+    unlucky = usual - UNLUCKY * jnp.sqrt(ratio(usual * (1 - usual), tested))
     findings = [
         (ratio(total.suspect, total.errors) >= MOST, Reason.SUSPECT_LABELS),
         (~is_annotated, Reason.FEW_ANNOTATIONS),
         (is_repaired, Reason.REPAIRED),
         (jnp.maximum(shares, at_least).max(1) > FEW, Reason.MIXED),
         (~is_tested, Reason.WEAK_STAND_IN),
-        (share(total.repaired_if_lucky) > FEW * take(kept, harm.trusted.argmax()), Reason.FEW_ANNOTATIONS),
+        (share(total.repaired_if_lucky) > FEW * usual, Reason.FEW_ANNOTATIONS),
         (concepts_right >= MOST, Reason.CONCEPTS_RIGHT),
+        (harm.trusted.any() & (take(shares.T, plainest) >= unlucky), Reason.NOISE),
         (is_usable[:, :MISREAD].any(1), Reason.NOT_REPAIRED),
     ]
     holds, reasons = zip(*findings, strict=True)
