@@ -88,6 +88,6 @@ def test_a_repair_that_would_cost_accuracy_is_made_only_for_the_worst_slice():
 def test_one_wrong_annotation_does_not_blame_the_head():
     concepts, assignment = toys()["concepts"], np.where(np.arange(400) == SHINY_BLUE_BOXES.start, 0, -1)
     concepts[ERRORS:] = np.abs(concepts - (np.random.default_rng(0).random(concepts.shape) < 0.1))[ERRORS:]
-    concepts[SHINY_BLUE_BOXES.start, :2] = 1, 0
+    concepts[SHINY_BLUE_BOXES.start, 2:4] = 1, 0
     found = audited(concepts=concepts, assignment=assignment).to_dict()["slices"][0]
     assert (found["repaired"], found["cause"], found["reason"]) == (0, "unclear", "noise")

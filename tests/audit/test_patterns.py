@@ -77,7 +77,7 @@ def test_findings_do_not_depend_on_a_scores_scale(tmp_path):
     )
     np.testing.assert_array_equal(small.assignment, plain.assignment)
     assert str(small) == str(plain)
-    assert "high shape=star" in str(small)
+    assert "shape=star: scores high" in " ".join(str(small).split())
     small.save(tmp_path / "out")
     np.testing.assert_array_equal(
         cb.load(tmp_path / "out").assign(scores, labels=data["labels"]).assignment, small.assignment

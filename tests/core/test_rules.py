@@ -135,9 +135,9 @@ def test_the_search_gives_the_same_rules_on_a_mesh():
     chex.assert_trees_all_equal(rules, jax.device_get(cb.find_rules(facts, labels, is_error, num_classes=2)))
 
 
-def test_a_group_that_always_fails_shows_inside_a_rule_that_mostly_fails():
+def test_a_class_that_always_fails_shows_inside_a_rule_that_mostly_fails():
     rng = np.random.default_rng(0)
-    concepts = np.float32(rng.random((ROWS, CONCEPTS)) < np.r_[0.5, 0.1, [0.4] * (CONCEPTS - 2)])
-    group = concepts[:, :2].all(1)
-    found = rows_of_rules(concepts, group | (rng.random(ROWS) < np.where(concepts[:, 0], 0.65, 0.2)))
-    assert [rows.tolist() for rows in found[:2]] == [group.tolist(), (concepts[:, 0] > 0).tolist()]
+    facts, labels = np.int8(rng.random((ROWS, CONCEPTS)) < 0.4), np.int32(rng.random(ROWS) < 0.08)
+    is_error = rng.random(ROWS) < np.where(facts[:, 0], np.where(labels, 1, 0.65), 0.2)
+    rules = jax.device_get(cb.find_rules(facts, labels, is_error, num_classes=2))
+    assert [(rules.label[i], rules.terms(i)) for i in range(2)] == [(1, [(0, True)]), (-1, [(0, True)])]

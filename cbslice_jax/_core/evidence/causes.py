@@ -45,8 +45,8 @@ class Reason(enum.IntEnum):
     REPAIRED = 2
     MIXED = 3
     WEAK_STAND_IN = 4
-    CONCEPTS_RIGHT = 5
-    NOISE = 6
+    NOISE = 5
+    CONCEPTS_RIGHT = 6
     NOT_REPAIRED = 7
     LEAKAGE = 8
 
@@ -221,8 +221,8 @@ def _decide(total: _Trial, harm: Harm, candidates: Int[Array, "slices culprits"]
         (jnp.maximum(shares, at_least).max(1) > FEW, Reason.MIXED),
         (~is_tested, Reason.WEAK_STAND_IN),
         (share(total.repaired_if_lucky) > FEW * usual, Reason.FEW_ANNOTATIONS),
-        (concepts_right >= MOST, Reason.CONCEPTS_RIGHT),
         (harm.trusted.any() & (take(shares.T, plainest) >= unlucky), Reason.NOISE),
+        (concepts_right >= MOST, Reason.CONCEPTS_RIGHT),
         (is_usable[:, :MISREAD].any(1), Reason.NOT_REPAIRED),
     ]
     holds, reasons = zip(*findings, strict=True)

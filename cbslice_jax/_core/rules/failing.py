@@ -24,7 +24,8 @@ LEAST_LIFT = 1.25
 WORSE, RARER = 2.0, 4.0
 """A group inside a rule gets its own if it fails twice as often as the rule's other rows.
 
-Where most of those fail that is impossible, so it is enough to be right a quarter as often.
+Where most of those fail that is impossible, so for one class it is enough to be right a quarter as often.
+Among all the other conditions, some would reach that by chance.
 """
 COMPARED_ERRORS = 64
 
@@ -130,7 +131,8 @@ class FailingRules:
         inside = conditions.meeting(best) & among
         hits, size = conditions.tally(inside & targets), conditions.tally(inside)
         rate, others = hits / size, (all_hits - hits) / (all_size - size)
-        return best, pays, pays & ((rate > WORSE * others) | (RARER * (1 - rate) < 1 - others))
+        adds_a_label = ((best == fixed) | (best > 2 * conditions.num_facts)).all()
+        return best, pays, pays & ((rate > WORSE * others) | adds_a_label & (RARER * (1 - rate) < 1 - others))
 
 
 def _with_label(
