@@ -140,4 +140,4 @@ def test_a_class_that_always_fails_shows_inside_a_rule_that_mostly_fails():
     facts, labels = np.int8(rng.random((ROWS, CONCEPTS)) < 0.4), np.int32(rng.random(ROWS) < 0.08)
     is_error = rng.random(ROWS) < np.where(facts[:, 0], np.where(labels, 1, 0.65), 0.2)
     rules = jax.device_get(cb.find_rules(facts, labels, is_error, num_classes=2))
-    assert [(rules.label[i], rules.terms(i)) for i in range(2)] == [(1, [(0, True)]), (-1, [(0, True)])]
+    assert [(rules.label[i], rules.terms(i)) for i in range(2)] == [(1, [(0, True)]), (0, [(0, True)])]

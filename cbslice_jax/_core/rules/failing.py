@@ -132,7 +132,9 @@ class FailingRules:
         hits, size = conditions.tally(inside & targets), conditions.tally(inside)
         rate, others = hits / size, (all_hits - hits) / (all_size - size)
         adds_a_label = ((best == fixed) | (best > 2 * conditions.num_facts)).all()
-        return best, pays, pays & ((rate > WORSE * others) | adds_a_label & (RARER * (1 - rate) < 1 - others))
+        # A class with no correct row counts as having one, or any small class could seem infinitely worse.
+        is_seldom_right = RARER * jnp.maximum(size - hits, 1) < size * (1 - others)
+        return best, pays, pays & ((rate > WORSE * others) | adds_a_label & is_seldom_right)
 
 
 def _with_label(
