@@ -7,14 +7,15 @@ from pathlib import Path
 
 import jax
 
+from cbslice_jax._core.support.compiling import HAS_OLDER_EMITTERS
+
 SMALL_INPUT_BYTES = 2 * 10**7
 """Below this, optimising the program for a CPU takes longer than it saves."""
 
 
 def prefer_quick_compiling() -> None:
     """Call this before JAX first uses a device."""
-    # XLA's older CPU emitters compile twice as fast. Later releases have dropped them, and refuse the flag.
-    if jax.__version_info__ < (0, 11):
+    if HAS_OLDER_EMITTERS:
         os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {os.environ.get('XLA_FLAGS', '')}"
 
 
