@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -321,23 +322,24 @@ class Data:
         block = min(length, max(64, rows_per_block(cost)), max(256, length // 16))
 
         @jax.jit
-        def on_block(step: Int[Array, ""]) -> tuple[Int[Array, " block"], tuple[T, U]]:
+        def on_block(step: Int[Array, ""]) -> tuple[T, U]:
             places = step * block + jnp.arange(block)
             index = take(errors, jnp.minimum(places, count - 1))
             rows, context, more = take((self.rows, self._context, extra), index)
-            results = function(rows._replace(logits=finite(rows.logits)), context, more, places < count)
-            return jnp.where(places < count, index, length), results
+            return function(rows._replace(logits=finite(rows.logits)), context, more, places < count)
 
         def add_block(step: Int[Array, ""], state: tuple[T, U]) -> tuple[T, U]:
-            index, (per_row, sums) = on_block(step)
-            return (
-                jax.tree.map(lambda whole, part: whole.at[index].set(part, mode="drop"), state[0], per_row),
-                jax.tree.map(jnp.add, state[1], sums),
-            )
+            per_error, sums = on_block(step)
+            write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=step * block, axis=0)
+            return jax.tree.map(write, state[0], per_error), jax.tree.map(jnp.add, state[1], sums)
 
-        per_row, sums = on_block.eval_shape(jax.ShapeDtypeStruct((), jnp.int32))[1]
-        chex.assert_tree_shape_prefix(per_row, (block,))
-        per_row = jax.tree.map(lambda part: jnp.zeros((length, *part.shape[1:]), part.dtype), per_row)
-        start = per_row, jax.tree.map(jnp.zeros_like, sums)
-        per_row, sums = lax.fori_loop(np.int32(0), blocks_for(count, block), add_block, start)
-        return per_row, self._devices.total(sums)
+        per_error, sums = on_block.eval_shape(jax.ShapeDtypeStruct((), jnp.int32))
+        chex.assert_tree_shape_prefix(per_error, (block,))
+        # The place after the last block stays zero, for the rows that are not errors.
+        room = length + block + 1
+        per_error = jax.tree.map(lambda part: jnp.zeros((room, *part.shape[1:]), part.dtype), per_error)
+        start = per_error, jax.tree.map(jnp.zeros_like, sums)
+        per_error, sums = lax.fori_loop(np.int32(0), blocks_for(count, block), add_block, start)
+        is_error = self.is_usable & (self.rows.labels != self.rows.predictions)
+        place = jnp.where(is_error, jnp.cumsum(is_error, dtype=jnp.int32) - 1, room - 1)
+        return take(per_error, place), self._devices.total(sums)

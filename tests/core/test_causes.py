@@ -76,6 +76,8 @@ def leaky(misread_rows, rows=400):
 def test_leakage_is_measured_and_peers_correct_instead():
     findings = leaky(misread_rows=20)
     assert findings["leakage"] == pytest.approx(80 / 380)
+    # The typical logit of a is too weak for the 80 correct rows of class 1, among 380 correct rows.
+    assert findings["corrections"][0]["broken"] == pytest.approx(80 / 380)
     assert not findings["corrections"][0]["trusted"]
     found = findings["slices"][0]
     assert (found["cause"], found["correction"]) == ("concepts", "peers")

@@ -17,7 +17,6 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import cbslice_jax as cb
 from cbslice_jax._core.data import SAMPLED_CORRECT
-from cbslice_jax._core.evidence.suspects import TABLE_BITS
 from tests.fixtures.planted import HEAD, WEIGHT, planted
 
 KEY = jax.random.key(0)
@@ -54,10 +53,12 @@ def test_eight_devices_agree_with_one_and_exchange_no_rows():
     np.testing.assert_array_equal(sharded.cause[:2], single.cause[:2])
     np.testing.assert_allclose(sharded.informativeness, single.informativeness, atol=1e-2)
     assert sharded.assignment.sharding.is_equivalent_to(mask.sharding, 1)
-    # The largest are a table of fixed size and the sample of correct rows, whatever the number of rows.
-    table, sample = sorted(set(exchanged(compiled)), reverse=True)[:2]
-    assert table == 2 * 2**TABLE_BITS
-    assert sample == SAMPLED_CORRECT * 6 < data[0].size / 4
+    assert SAMPLED_CORRECT * 6 in exchanged(compiled)
+
+    many, mask = cb.shard_rows(mesh_of(2, 4), [np.concatenate([each] * 8) for each in data])
+    larger = jax.jit(cb.discover).lower(KEY, HEAD, *many, mask=mask, config=config).compile()
+    assert max(exchanged(larger)) == max(exchanged(compiled)), "nothing grows with the rows"
+    assert max(exchanged(larger)) < many[0].size / 4
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])

@@ -6,14 +6,13 @@ A correction that wipes this out breaks rows that were right, and its failure to
 
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt32
 
 from cbslice_jax._core.data import Data, Rows
 from cbslice_jax._core.evidence.suspects import annotation_hashes
 from cbslice_jax._core.heads.kinds import Kinds
-from cbslice_jax._core.support.blocks import take
+from cbslice_jax._core.support.blocks import sums_by, take
 from cbslice_jax._core.support.numerics import ratio
 
 NAMES = ("typical", "peers", "misread")
@@ -83,7 +82,7 @@ class Corrections(NamedTuple):
         ordered = jnp.sort(patterns)
         is_right = ~is_misread & ~jnp.isnan(concepts) & data.sample.is_real[:, None]
         terms = jnp.hstack([jnp.where(is_right, logits, 0), is_right, data.sample.is_real[:, None]])
-        sums = jax.ops.segment_sum(terms, jnp.searchsorted(ordered, patterns), len(ordered))
+        sums = sums_by(jnp.searchsorted(ordered, patterns), terms, len(ordered))
         totals, right, rows = jnp.split(sums, [len(absent), 2 * len(absent)], 1)
         peers = jnp.where((rows >= FEWEST_PEERS) & (4 * right >= rows), ratio(totals, right), jnp.nan)
         return cls(kinds, boundary, absent, present, noise, ordered, peers)

@@ -19,7 +19,7 @@ from cbslice_jax._core.evidence.rule_test import PATTERNS_SHARE, Tally
 from cbslice_jax._core.members import Members
 from cbslice_jax._core.patterns.mirror import asymmetry
 from cbslice_jax._core.patterns.regions import held_out_cosines
-from cbslice_jax._core.support.blocks import for_each, map_rows, rows_per_block, take
+from cbslice_jax._core.support.blocks import for_each, map_rows, rows_per_block, sums_by, take
 from cbslice_jax._core.support.numerics import ratio, unit
 
 STARTS, STEPS, ROWS_A_STEP = 3, 10, 12
@@ -37,43 +37,45 @@ LEAST_ASYMMETRY = 3.0
 def test_patterns(data: Data, members: Members, is_pattern: Bool[Array, " slices"]) -> Tally:
     """The test of each pattern, and its region's rows, each counted as if it had not shaped the region."""
     sample, weights, slicer = data.sample, data.sample_weights, members.slicer
-    narrowed, in_sample = slicer.selection.place(sample.rows, slicer.kinds), members.in_sample
+    narrowed = slicer.selection.place(sample.rows, slicer.kinds)
     units, level = unit(slicer.regions.outlook(narrowed.logits)), _sureness(data)
+    residuals = members.view.reference.departure(narrowed).residual
 
-    cosines = held_out_cosines(units, in_sample)
-    inside = (cosines >= slicer.regions.edge[:, None]) & sample.is_real
+    # Rows and errors, first as sampled and then as they stand for all rows.
+    counts = jnp.stack([sample.is_real, sample.is_error, weights, weights * sample.is_error], 1)
     levels = jax.nn.one_hot(level, len(QUANTILES) + 1, dtype=units.dtype)
+    by_level = (levels[..., None] * counts[:, None]).reshape(len(units), -1)
+    everywhere = (levels.T @ counts).reshape(-1, 2, 2)
+    overall = (everywhere[..., 1] + 0.5) / (everywhere[..., 0] + 1)
+    independence = sample.is_real.astype(units.dtype)
+    if (subjects := sample.rows.subjects) is not None:
+        independence = ratio(independence, take(sums_by(subjects, independence, data.num_rows), subjects))
 
-    def rate_if_as_sure(weights: Float[Array, " rows"]) -> Float[Array, "slices levels"]:
-        """That of the rows outside each region. Where those are few, the region's own stand in."""
-        rows, errors = levels * weights[:, None], levels * (weights * sample.is_error)[:, None]
-        overall, outside = (errors.sum(0) + 0.5) / (rows.sum(0) + 1), (~inside).astype(units.dtype)
-        return (outside @ errors + PRIOR_ROWS * overall) / (outside @ rows + PRIOR_ROWS)
+    def count(index: Int[Array, ""]) -> tuple[Tally, Float[Array, " levels"], Int[Array, " starts"], Array]:
+        own = take(members.in_sample, index)
+        cosines = held_out_cosines(units, own)
+        is_inside = (cosines >= take(slicer.regions.edge, index)).astype(units.dtype)
+        inside = (is_inside @ by_level).reshape(everywhere.shape)
+        # The rate of equally sure rows outside the region. Where those are few, the region's own stand in.
+        outside = everywhere - inside
+        chances, usual = ((outside[..., 1] + PRIOR_ROWS * overall) / (outside[..., 0] + PRIOR_ROWS)).T
+        rows, errors = inside[:, 1].sum(0)
+        tally = Tally(
+            rows, errors, ratio(inside[:, 1, 0] @ usual, rows), is_inside @ independence, jnp.zeros(())
+        )
+        starts = lax.top_k(jnp.where(own, cosines, -2), min(STARTS, len(own)))[1]
+        return tally, chances, starts, asymmetry(residuals, own[None], sample, weights, data.num_classes)[0]
 
-    chances = rate_if_as_sure(sample.is_real.astype(units.dtype))
+    tally, chances, starts, skew = for_each(count, is_pattern, block=4)
 
     def log_winnings(index: Int[Array, ""]) -> Float[Array, ""]:
-        own, chance = take(in_sample, index), take(take(chances, index), level)
-        starts = lax.top_k(jnp.where(own, take(cosines, index), -2), min(STARTS, len(own)))[1]
-        return (
-            jax.vmap(lambda start: _bet(data, units, chance, own, start))(starts) * take(own, starts)
-        ).max()
+        own, chance, first = take((members.in_sample, chances, starts), index)
+        bets = jax.vmap(lambda start: _bet(data, units, take(chance, level), own, start))(first)
+        return (bets * take(own, first)).max()
 
-    residuals = members.view.reference.departure(narrowed).residual
-    is_skewed = asymmetry(residuals, in_sample, sample, weights, data.num_classes) >= LEAST_ASYMMETRY
-    winnings = for_each(log_winnings, is_pattern & is_skewed, block=4)
-    log_p = jnp.log(jnp.maximum(sample.is_error.sum(), 1)) - math.log(PATTERNS_SHARE) - winnings
-
-    shares = inside.astype(weights.dtype)
-    rows, independence = shares @ weights, jnp.ones_like(weights)
-    if (subjects := sample.rows.subjects) is not None:
-        sizes = jax.ops.segment_sum(sample.is_real.astype(weights.dtype), subjects, data.num_rows)
-        independence = ratio(independence, take(sizes, subjects))
-    usual_rate = ratio(((shares * weights) @ levels * rate_if_as_sure(weights)).sum(1), rows)
-    tally = Tally(
-        rows, shares @ (weights * sample.is_error), usual_rate, shares @ independence, jnp.minimum(log_p, 0)
-    )
-    return jax.tree.map(jnp.float32, tally)
+    winnings = for_each(log_winnings, skew >= LEAST_ASYMMETRY, block=1)
+    log_p = jnp.log(jnp.maximum(sample.is_error.sum(), 1) / PATTERNS_SHARE) - winnings
+    return jax.tree.map(jnp.float32, tally._replace(log_p=jnp.minimum(log_p, 0)))
 
 
 def _sureness(data: Data) -> Int[Array, " rows"]:
@@ -93,24 +95,22 @@ def _bet(
     start: Int[Array, ""],
 ) -> Float[Array, ""]:
     """Log of the most that the bets win while most of the errors that they won on are members."""
-    is_error = data.sample.is_error
-    subjects = data.sample.rows.subjects
-    subjects = jnp.arange(len(units)) if subjects is None else subjects
+    is_error, subjects = data.sample.is_error, data.sample.rows.subjects
 
     def step(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         direction, is_open = state
-        cosines, nearest = lax.top_k(
-            jnp.where(is_open, units @ direction, -jnp.inf), min(ROWS_A_STEP, len(units))
-        )
-        # A subject is bet on once, at its nearest row.
-        drawn = take(subjects, nearest)
-        counts = jnp.isfinite(cosines) & ~jnp.tril(drawn[:, None] == drawn, -1).any(1)
-        direction += (jnp.where(take(is_error, nearest), 1, -REPULSION) * counts).astype(units.dtype) @ take(
-            units, nearest
-        )
-        return (direction, is_open & (subjects != drawn[:, None]).all(0)), (nearest, counts)
+        cosines = jnp.where(is_open, units @ direction, -jnp.inf)
+        best, nearest = lax.top_k(cosines, min(ROWS_A_STEP, len(units)))
+        counts, is_open = jnp.isfinite(best), cosines < best.min()
+        if subjects is not None:  # A subject is bet on once, at its nearest row.
+            drawn = take(subjects, nearest)
+            counts &= ~jnp.tril(drawn[:, None] == drawn, -1).any(1)
+            is_open &= (subjects != drawn[:, None]).all(0)
+        pull = (jnp.where(take(is_error, nearest), 1, -REPULSION) * counts).astype(units.dtype)
+        return (direction + pull @ take(units, nearest), is_open & jnp.isfinite(cosines)), (nearest, counts)
 
-    first = take(units, start), data.sample.is_real & (subjects != take(subjects, start))
+    owners = jnp.arange(len(units)) if subjects is None else subjects
+    first = take(units, start), data.sample.is_real & (owners != take(owners, start))
     rows, counts = (each.ravel() for each in lax.scan(step, first, length=STEPS)[1])
     failed, usual = take(is_error, rows) & counts, take(chance, rows)[:, None]
     gains = jnp.where(failed[:, None], jnp.log1p(STAKES * (1 - usual) / usual), np.log1p(-STAKES))

@@ -8,7 +8,6 @@ that could be written add up to less than 1 − `PATTERNS_SHARE`. So it holds ho
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -17,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from cbslice_jax._core.rules.rules import MAX_CONDITIONS, Rules
 from cbslice_jax._core.rules.search import Conditions, contrast, unpack
-from cbslice_jax._core.support.blocks import for_each, take
+from cbslice_jax._core.support.blocks import for_each, sums_by, take
 from cbslice_jax._core.support.numerics import ratio
 
 SIGNIFICANCE = 0.05
@@ -134,6 +133,6 @@ def _by_subject(
     """Each set's subjects, and how many fail. Each fails by the share of its rows there that do."""
     flags = unpack(jnp.concatenate([sets, sets & conditions.errors]), len(subjects)).T.astype(jnp.float32)
     count = len(subjects) * conditions.devices.size
-    sums = conditions.devices.total(jax.ops.segment_sum(flags, take(subjects, conditions.order), count))
+    sums = conditions.devices.total(sums_by(take(subjects, conditions.order), flags, count))
     rows, errors = jnp.split(sums, 2, 1)
     return (rows > 0).sum(0, dtype=jnp.float32), ratio(errors, rows).sum(0)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from cbslice_jax._core.rules.rules import as_facts
+from cbslice_jax._core.support.blocks import map_rows, rows_per_block, sums_by, take
 from cbslice_jax._core.support.sharding import Devices
 
 TABLE_BITS = 18
@@ -40,11 +41,12 @@ def odd_labels(
     devices: Devices, concepts: Float[Array, "rows concepts"], labels: Int[Array, " rows"], usable: Array
 ) -> Suspects:
     """The rows whose label is rare among those with the same annotations. Rows are counted by hash."""
-    usable &= ~jnp.isnan(concepts).all(1)
-    pattern = annotation_hashes(concepts)
+    pattern = map_rows(annotation_hashes, concepts, block=rows_per_block(concepts.shape[1]))
+    usable &= pattern != 0  # The hash of a row without annotations.
     places = _places(jnp.stack([pattern, pattern + (labels + 1).astype(jnp.uint32) * np.uint32(0x85EBCA6B)]))
-    table = jnp.zeros((2, 2**TABLE_BITS), jnp.int32).at[np.arange(2)[:, None], places].add(usable)
-    like, same_label = jnp.take_along_axis(devices.total(table), places, 1).astype(jnp.float32)
+    places += np.array([[0], [2**TABLE_BITS]], np.int32)
+    table = sums_by(places.ravel(), jnp.tile(usable, 2).astype(jnp.int32), 2 * 2**TABLE_BITS)
+    like, same_label = take(devices.total(table), places).astype(jnp.float32)
 
     is_judged = usable & (like > FEWEST_LIKE_ROWS)
     is_odd = is_judged & (same_label - 1 <= RAREST * (like - 1))

@@ -33,12 +33,13 @@ SEEKING, NARROWING, SEPARATING, DONE = range(4)
 
 
 class _Progress(NamedTuple):
-    """`rule` is the one being worked on, and `remaining` the rows that no earlier rule covers."""
+    """`rule` is the one being worked on, and `remaining` and `is_left` mark what no earlier rule covers."""
 
     phase: Int[Array, ""]
     rule: Int[Array, " places"]
     targets: UInt32[Array, " words"]
     remaining: UInt32[Array, " words"]
+    is_left: Bool[Array, " errors"]
     found: Int[Array, ""]
     rules: Int[Array, "rules places"]
 
@@ -77,10 +78,9 @@ class FailingRules:
             is_taken = jnp.where(is_seeking, has_evidence, jnp.where(is_narrowing, is_worse, best.any()))
             rule = jnp.where(is_taken, best, state.rule)
 
-            earlier = errors_meet[:, state.rules].all(2) & state.rules.any(1)
             members, length = errors_meet[:, rule].all(1), (rule > 0).sum()
             is_lump = _lump(errors_meet, members, length, conditions.num_facts)[0]
-            commonest = _lump(errors_meet, members & ~earlier.any(1), length, conditions.num_facts)[1]
+            commonest = _lump(errors_meet, members & state.is_left, length, conditions.num_facts)[1]
             narrows = is_taken & (state.phase != SEPARATING) & ~rule.all()
             separates = is_lump & ~narrows & (state.phase != SEPARATING)
             has_failed = is_seeking & ~has_evidence
@@ -97,12 +97,14 @@ class FailingRules:
                 rule,
                 jnp.bitwise_and.reduce(alike) & conditions.errors,
                 jnp.where(is_final, state.remaining & ~conditions.meeting(rule), state.remaining),
+                state.is_left & ~(is_final & errors_meet[:, rule].all(1)),
                 found,
                 jnp.where(((jnp.arange(limit) == state.found) & is_final)[:, None], rule, state.rules),
             )
 
         none = jnp.zeros((limit, MAX_CONDITIONS), jnp.int32)
-        start = _Progress(jnp.int32(SEEKING), none[0], conditions.errors, conditions.rows, jnp.int32(0), none)
+        everything = conditions.errors, conditions.rows, jnp.ones(len(errors_meet), bool)
+        start = _Progress(jnp.int32(SEEKING), none[0], *everything, jnp.int32(0), none)
         return lax.while_loop(lambda state: state.phase != DONE, step, start).rules
 
     def _search(

@@ -12,7 +12,8 @@ T = TypeVar("T")
 
 CPU_BLOCK_ELEMENTS = 2**18
 ACCELERATOR_BLOCK_ELEMENTS = 2**24
-MOST_MULTIPLIED = 256
+MOST_MULTIPLIED, MOST_COMPARED = 256, 2048
+"""The most groups that a CPU, and an accelerator, sums by comparing every row with each."""
 
 
 def on_cpu() -> bool:
@@ -140,10 +141,26 @@ def sums_by(index: Int[Array, " rows"], values: Array, count: int) -> Array:
     is_float = jnp.issubdtype(values.dtype, jnp.floating)
     if on_cpu() and (count > MOST_MULTIPLIED or not is_float):
         return jax.ops.segment_sum(values, index, count)
+    if count > MOST_COMPARED:
+        return _sums_by_sorting(index, values, count)
     if not is_float:
         return jnp.where(index == jnp.arange(count)[:, None], values, 0).sum(1, dtype=values.dtype)
     # Quicker than a scatter, which an accelerator also adds in no fixed order.
     return jnp.tensordot(jax.nn.one_hot(index, count, dtype=values.dtype, axis=0), values, 1)
+
+
+def _sums_by_sorting(index: Int[Array, " rows"], values: Array, count: int) -> Array:
+    """Sorts the rows into runs, in which each row gathers those before it by doubling steps."""
+    order, numbers = jnp.argsort(index), jnp.arange(count, dtype=index.dtype)
+    (index, values), places = take((index, values), order), jnp.arange(len(index))
+
+    def gather(step: Int[Array, ""], sums: Array) -> Array:
+        earlier = places - (1 << step)
+        return sums + jnp.where((earlier >= 0) & (take(index, earlier) == index), take(sums, earlier).T, 0).T
+
+    sums = lax.fori_loop(0, len(index).bit_length(), gather, values)
+    found, totals = take((index, sums), jnp.searchsorted(index, numbers, side="right") - 1)
+    return jnp.where(found == numbers, totals.T, 0).T
 
 
 def largest_by(index: Int[Array, " rows"], values: Array, count: int) -> Array:
