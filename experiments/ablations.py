@@ -44,6 +44,7 @@ DEFAULT = {
     "resolution 0.1": part_with("communities", resolution=0.1),
     "no correct rows in the graph": part_with("communities", company=0.0),
     "no joining": part_with("communities", likeness=10.0),
+    "no test of asymmetry": formed_with(asymmetry=-1e9),
     "no gradient steps": cb.Config(epochs=0).recipe(),
 }
 

@@ -1,4 +1,4 @@
-"""The default beside tuned baselines on many drawn cases, from logits and from embeddings."""
+"""The default on many drawn cases, from logits and from embeddings, beside tuned baselines on the latter."""
 
 from collections.abc import Sequence
 
@@ -20,12 +20,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         "Logits": {name: case.without_embeddings() for name, case in args.cases.items()},
         "Embeddings": args.cases,
     }
-    parts = []
-    for name, cases in inputs.items():
-        ours = evaluate_cbslice({DEFAULT: cb.Config()}, cases, args.seeds, args.work)
-        theirs = best_settings(evaluate_baselines(args.baselines, cases, args.work), ["F1@10"])
-        parts.append(pd.concat([ours, theirs]).assign(input=name))
-    scores = pd.concat(parts)
+    ours = [
+        evaluate_cbslice({DEFAULT: cb.Config()}, cases, args.seeds, args.work).assign(input=name)
+        for name, cases in inputs.items()
+    ]
+    theirs = best_settings(evaluate_baselines(args.baselines, args.cases, args.work), ["F1@10"])
+    scores = pd.concat([*ours, theirs.assign(input="Embeddings")])
     by_case = scores.groupby(["method", "input", "case"])["F1@10"].mean().groupby(["method", "input"])
     table = by_case.agg(lambda each: f"{each.mean():.3f} ± {each.sem():.3f}").unstack()[list(inputs)]
     sums = scores[scores["method"] == DEFAULT].groupby("input")[["groups", "leading"]].sum()

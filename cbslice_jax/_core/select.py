@@ -38,10 +38,9 @@ class Selection(NamedTuple):
         )
 
     def place(self, rows: Rows, kinds: Kinds) -> Rows:
-        """The rows as patterns see them: with their embeddings in the logits' place, or else narrowed."""
-        if rows.embeddings is None:
-            return self.narrow(rows, kinds)
-        return rows._replace(logits=rows.embeddings, concepts=jnp.full_like(rows.embeddings, jnp.nan))
+        """The rows as patterns see them: narrowed, and with any embeddings in the logits' place."""
+        narrowed = self.narrow(rows, kinds)
+        return narrowed if rows.embeddings is None else narrowed._replace(logits=rows.embeddings)
 
 
 def top_concepts(class_scores: Float[Array, "classes concepts"], per_class: int) -> Bool[Array, " concepts"]:

@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -26,11 +27,10 @@ from cbslice_jax._core.rules.search import conditions_met
 from cbslice_jax._core.rules.slips import are_remainders, odds_of_meeting, slips_of
 from cbslice_jax._core.select import SelectByECTP, Selection
 from cbslice_jax._core.support.blocks import choose, take
-from cbslice_jax._core.support.numerics import IMPOSSIBLE, ratio, shares_of, unit
-from cbslice_jax._core.support.sharding import ONE_DEVICE
+from cbslice_jax._core.support.numerics import IMPOSSIBLE, ratio, unit
 
 FEWEST_MEMBERS = 4
-STARTS = 32
+MOST_PATTERNS = 32
 STRAY = 0.6
 """A member starts as scattered if its cosine to the centre is below this share of the members' mean."""
 VARIANCE_ROWS = 8.0
@@ -92,28 +92,34 @@ class FormFromBehaviour:
             self.weights,
         )
         features, known = view(narrowed), view.known(True)
-        capacity = min(len(features), self.max_errors or SAMPLED_ERRORS, SAMPLED_ERRORS)
-        nodes, count = ONE_DEVICE.sample(jnp.arange(len(features)), choose(is_open), capacity)
-        members, skew = self._communities(
-            data, unit(features), view.reference.departure(narrowed).residual, nodes, count
-        )
+        units, capacity = unit(features), min(self.max_errors or SAMPLED_ERRORS, SAMPLED_ERRORS)
+        members, is_node = self._communities(units, is_open, sample.is_correct, capacity)
+        skew = jnp.zeros(len(members))
+        if not self.is_exact:
+            residuals = view.reference.departure(narrowed).residual
+            skew = asymmetry(residuals, members, sample, data.sample_weights, data.num_classes)
+            fail_more = _fail_more(data, view.outlook(narrowed.logits), members)
+            members &= ((skew >= self.asymmetry) & fail_more)[:, None]
 
-        points, held = take(features, nodes), take(owns & (rule_grip == SPECIFIC), nodes)
-        pattern_grip = grip_of_patterns(members, unit(points), held, jnp.isfinite(skew))
-        members &= pattern_grip[:, None] >= take((owns * rule_grip).max(1), nodes)
+        held = owns & (rule_grip == SPECIFIC)
+        pattern_grip = grip_of_patterns(members, units, held, jnp.isfinite(skew))
+        members &= pattern_grip[:, None] >= (owns * rule_grip).max(1)
         members &= members.sum(1, keepdims=True) >= (1 if self.is_exact else FEWEST_MEMBERS)
-        is_fitted = (jnp.arange(capacity) < count) & (members.any(0) | ~held.any(1))
+        is_member = members.any(0)
+        is_fitted = is_node & (is_member | ~held.any(1))
         count = is_fitted.sum(dtype=jnp.int32)
 
-        start = self._start(points, members, is_fitted, known, has_room=rules.is_empty.any())
-        order = take(nodes, _spread_order(members, points, is_fitted))
+        # A rule's Gaussian leaves out the errors that patterns took, or it would win them back.
+        groups = jnp.vstack([owns.T & ~is_member, members, is_fitted])
+        sizes, means, variances = _gaussians(features, groups, known)
+        split = self.capacity
+        by_rule = Mixture(jnp.log((sizes[:split] + 0.5) / (count + 1)), means[:split], variances[:split])
+        log_weights = self._log_weights(sizes[split:], has_room=rules.is_empty.any())
+        start = Mixture(log_weights, means[split:], variances[split:])
+        order = _spread_order(members, features, is_fitted)[:capacity]
         targets = auxiliary_targets(self.training.auxiliary, data, selection, take(rows, order))
         patterns, losses, diverged = self._train(key, start, (take(features, order), targets), known, count)
 
-        # A rule's Gaussian leaves out the errors that patterns took, or it would win them back.
-        owns &= ~jnp.zeros(len(owns), bool).at[nodes].max(members.any(0))[:, None]
-        shares = ((owns.sum(0) + 0.5) / (count + 1)).astype(features.dtype)
-        by_rule = _gaussians(features, owns.T, known)._replace(log_weights=jnp.log(shares))
         needs_annotations = ~(jnp.isnan(rows.concepts).all(1) & sample.is_error).any()
         grip = jnp.append(rule_grip, pattern_grip)
         behaviour, is_full = self._assemble(view, rules, grip, by_rule, patterns, noise, needs_annotations)
@@ -131,43 +137,35 @@ class FormFromBehaviour:
         return rules.only(~are_remainders(meets & (meets.cumsum(1) == 1), odds, slips))
 
     def _communities(
-        self, data: Data, units: Array, residuals: Array, nodes: Int[Array, " errors"], count: Int[Array, ""]
-    ) -> tuple[Bool[Array, "patterns errors"], Float[Array, " patterns"]]:
-        """The members of each community, without those far from its centre; and its asymmetry.
+        self, units: Float[Array, "rows features"], is_open: Array, is_correct: Array, capacity: int
+    ) -> tuple[Bool[Array, "patterns rows"], Bool[Array, " rows"]]:
+        """The members of each community, without those far from its centre; and the errors in the graph."""
+        # A fixed shuffle, so that those which fit come from all over the data.
+        shuffle = np.random.default_rng(0).permutation(SAMPLED_ERRORS).astype(np.int32)
+        shuffle = shuffle[shuffle < len(units)]
+        is_drawn = take(is_open, shuffle)
+        errors = take(units, take(shuffle, choose(is_drawn).order[:capacity]))
+        place = take(jnp.cumsum(is_drawn, dtype=jnp.int32) - 1, np.resize(shuffle.argsort(), len(units)))
+        is_node = is_open & (place < capacity)
 
-        One has none if it is the failing side of noise, or if its region fails no more than all rows do.
-        """
-        errors, sample = take(units, nodes), data.sample
-        most = max(STARTS, self.capacity) if self.is_exact else STARTS
-        groups = self.communities(
-            errors, count, units, sample.is_correct, most, self.capacity if self.is_exact else 1
-        )
-        members = groups == jnp.arange(most)[:, None]
-        if self.is_exact:
-            return members, jnp.zeros(most)
-        cosines = unit(members.astype(units.dtype) @ errors) @ errors.T
-        members &= cosines > STRAY * (shares_of(members, units.dtype) * cosines).sum(1, keepdims=True)
-        in_sample = jnp.zeros((most, len(units)), bool).at[:, nodes].max(members)
-        skew = asymmetry(residuals, in_sample, sample, data.sample_weights, data.num_classes)
-        cosines = held_out_cosines(unit(units[:, : residuals.shape[1] + 1]), in_sample)
-        inside, weights = (
-            (cosines >= lower_end(cosines, in_sample, EDGE)).astype(units.dtype),
-            data.sample_weights,
-        )
-        failing = weights * sample.is_error
-        fails_more = (inside @ failing) * weights.sum() > (inside @ weights) * failing.sum()
-        return members & ((skew >= self.asymmetry) & fails_more)[:, None], skew
+        counts = (max(MOST_PATTERNS, self.capacity), self.capacity) if self.is_exact else (MOST_PATTERNS, 1)
+        groups = self.communities(errors, is_node.sum(), units, is_correct, *counts)
+        groups = jax.nn.one_hot(groups, counts[0], dtype=units.dtype)
+        if not self.is_exact:
+            sums = groups.T @ errors
+            groups *= errors @ sums.T * groups.sum(0) > STRAY * (sums**2).sum(1)
+        return (take(groups, place).T > 0) & is_node, is_node
 
-    def _start(
-        self, points: Array, members: Array, is_fitted: Array, known: Array, has_room: Array
-    ) -> Mixture:
-        """The background holds a tenth of the errors besides those left over, and spreads like them all."""
-        scattered = (is_fitted & ~members.any(0)).sum() + 0.1 * is_fitted.sum() + 0.1
+    def _log_weights(
+        self, sizes: Float[Array, " patterns+1"], has_room: Array
+    ) -> Float[Array, " patterns+1"]:
+        """The last size counts all errors. The background gets those left over, and a tenth of all."""
+        in_patterns = sizes[:-1].sum()
+        scattered = 1.1 * sizes[-1] - in_patterns + 0.1
         if self.is_exact:
-            scattered *= ~(members.any() & has_room)
-        sizes = jnp.append(members.sum(1), scattered).astype(points.dtype)
-        log_weights = jnp.where(sizes > 0, jnp.log(ratio(sizes, sizes.sum())), IMPOSSIBLE)
-        return _gaussians(points, jnp.vstack([members, is_fitted]), known)._replace(log_weights=log_weights)
+            scattered *= ~((in_patterns > 0) & has_room)
+        sizes = jnp.append(sizes[:-1], scattered)
+        return jnp.where(sizes > 0, jnp.log(ratio(sizes, sizes.sum())), IMPOSSIBLE)
 
     def _train(
         self, key: PRNGKeyArray, mixture: Mixture, examples: tuple, known: Array, count: Int[Array, ""]
@@ -232,19 +230,28 @@ class FormFromBehaviour:
         return behaviour, is_full & (not self.is_exact)
 
 
+def _fail_more(
+    data: Data, outlooks: Array, members: Bool[Array, "patterns rows"]
+) -> Bool[Array, " patterns"]:
+    """Whether the region around each community fails more often than all rows do."""
+    cosines, weights = held_out_cosines(unit(outlooks), members), data.sample_weights
+    excess = weights * (data.sample.is_error - data.num_errors / data.class_sizes.sum())
+    return (cosines >= lower_end(cosines, members, EDGE)).astype(excess.dtype) @ excess > 0
+
+
 def _gaussians(
     features: Float[Array, "rows features"],
     members: Bool[Array, "groups rows"],
     known: Bool[Array, " features"],
-) -> Mixture:
-    """A spherical Gaussian for each group, with equal weights."""
+) -> tuple[Float[Array, " groups"], Float[Array, "groups features"], Float[Array, "groups features"]]:
+    """Each group's size, and the mean and variances of a spherical Gaussian for it."""
     weights = members.astype(features.dtype)
     sizes, sums = weights.sum(1), weights @ features
     means = sums / (sizes + 2)[:, None]
     scatter = weights @ (features**2).sum(1) - ((2 * sums - sizes[:, None] * means) * means).sum(1)
     pooled = ratio(scatter.sum(), sizes.sum()) + 0.01
     variances = (jnp.maximum(scatter, 0) + VARIANCE_ROWS * pooled) / (sizes + VARIANCE_ROWS) / known.sum()
-    return Mixture(jnp.zeros_like(sizes), means, jnp.broadcast_to(variances[:, None], means.shape))
+    return sizes, means, jnp.broadcast_to(variances[:, None], means.shape)
 
 
 def _spread_order(
@@ -252,4 +259,4 @@ def _spread_order(
 ) -> Int[Array, " errors"]:
     """The errors by pattern, so that every batch spans them all, whatever the order of the rows."""
     group = jnp.where(members.any(0), members.argmax(0), len(members))
-    return jnp.argsort(jnp.where(is_real, group + jnp.tanh(features[:, 0]) / 2, jnp.inf))
+    return jnp.argsort(jnp.where(is_real, group + jnp.tanh(features[:, 0]) / 2, jnp.inf)[:SAMPLED_ERRORS])

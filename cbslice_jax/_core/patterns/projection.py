@@ -8,16 +8,19 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from cbslice_jax._core.patterns.whitening import whitener
-from cbslice_jax._core.support.numerics import shares_of, unit
+from cbslice_jax._core.support.blocks import take
+from cbslice_jax._core.support.numerics import length, shares_of, unit
 
 AXES = 32
 SHRINKAGE = 0.3
 """Wide embeddings have many directions in which the correct rows barely vary, and those are mostly noise."""
+UNUSUAL_ROWS = 200
+"""So many correct rows help to choose the axes, since a cause also spoils rows that stay correct."""
 POWER_STEPS = 6
 
 
 class Projection(NamedTuple):
-    """Whitens by the correct rows, and keeps the main axes of the errors' directions."""
+    """Whitens by the correct rows, and keeps the axes along which errors and the oddest correct rows lie."""
 
     centre: Float[Array, " width"]
     matrix: Float[Array, "width axes"]
@@ -36,14 +39,18 @@ class Projection(NamedTuple):
         # So that the result does not depend on the embeddings' scale.
         scale = lax.rsqrt((correct @ (embeddings - centre) ** 2).mean() + 1e-30)
         matrix = scale * whitener((embeddings - centre) * scale, correct, SHRINKAGE)
-        errors = unit((embeddings[:most_errors] - centre) @ matrix) * is_error[:most_errors, None]
+        whitened = (embeddings - centre) @ matrix
+        unusual = lax.top_k(length(whitened)[:, 0] * is_correct, min(UNUSUAL_ROWS, len(whitened)))[1]
+        drawn = jnp.append(jnp.arange(min(most_errors, len(whitened))), unusual)
+        counts = jnp.append(is_error[:most_errors], take(is_correct, unusual))
+        odd = unit(take(whitened, drawn)) * counts[:, None]
 
-        def towards_errors(_: object, axes: Float[Array, "width axes"]) -> Float[Array, "width axes"]:
-            # The small second term keeps the axes apart where the errors span fewer.
-            return jnp.linalg.qr(errors.T @ (errors @ axes) + 1e-3 * axes)[0]
+        def towards_odd(_: object, axes: Float[Array, "width axes"]) -> Float[Array, "width axes"]:
+            # The small second term keeps the axes apart where these rows span fewer.
+            return jnp.linalg.qr(odd.T @ (odd @ axes) + 1e-3 * axes)[0]
 
         start = jnp.asarray(np.random.default_rng(0).normal(size=(width, min(AXES, width))), matrix.dtype)
-        return cls(centre, matrix @ lax.fori_loop(0, POWER_STEPS, towards_errors, start))
+        return cls(centre, matrix @ lax.fori_loop(0, POWER_STEPS, towards_odd, start))
 
     def __call__(self, embeddings: Float[Array, "*rows width"]) -> Float[Array, "*rows axes"]:
         return (embeddings - self.centre) @ self.matrix

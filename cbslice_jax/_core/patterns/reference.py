@@ -67,7 +67,7 @@ class Reference(NamedTuple):
         concepts = class_means(rows.concepts, rows.labels, is_correct, classes)
         residuals = rows.logits - take(logits, rows.labels)
         unusual = jnp.nan_to_num(rows.concepts - take(concepts, rows.labels)) * is_correct[:, None]
-        ridge = PRIOR_ROWS * jnp.eye(len(centre), dtype=centre.dtype)
+        ridge = PRIOR_ROWS * jnp.eye(concepts.shape[1], dtype=centre.dtype)
         slopes = jnp.linalg.solve(unusual.T @ unusual + ridge, unusual.T @ residuals)
         matrix = scale[:, None] * whitener((residuals - unusual @ slopes) * scale, shares, shrinkage)
         farthest = ratio(jnp.full_like(scale, FARTHEST_ORIGIN), scale)
