@@ -32,7 +32,7 @@ def compiled(description: str) -> Iterator[Cells]:
     logits, hard = (cb.LinearHead(blank(112, 200), inputs=inputs) for inputs in ("logits", "hard"))
     mlp = cb.MLPHead(blank(112, 256), None, blank(256, 200), None, inputs="probs")
     key, mixture = blank(dtype=jax.random.key(0).dtype), cb.Mixture(blank(20), blank(20, 32), blank(20, 32))
-    for rows in (8192, MANY):
+    for rows in (3000, MANY):
         values = blank(rows, 112)
         works = {
             "ECTP, linear on logits": (cb.ectp, logits, values),

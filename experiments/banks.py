@@ -29,7 +29,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     by_case = scores.groupby(["method", "input", "case"])["F1@10"].mean().groupby(["method", "input"])
     table = by_case.agg(lambda each: f"{each.mean():.3f} ± {each.sem():.3f}").unstack()[list(inputs)]
     sums = scores[scores["method"] == DEFAULT].groupby("input")[["groups", "leading"]].sum()
-    table.loc["Groups that lead a confirmed slice of the default"] = sums["leading"] / sums["groups"]
+    shares = sums["leading"] / sums["groups"]
+    table.loc["Groups that lead a confirmed slice of the default"] = shares.map("{:.2f}".format)
     publish(args, "banks", scores, [table.rename_axis("F1@10 ± s.e.")])
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from cbslice_jax._core.support.blocks import on_cpu, take
 from cbslice_jax._core.support.numerics import ratio
 
-STARTS, ROUNDS, MOVES = 64, 2, 6
+ROUNDS, MOVES = 2, 6
 NOISE_FLOOR = 0.03
 """Added to a group's mean cosine, so that two groups without any direction are never alike."""
 GRAPH_SIZES = (512, 1024)
@@ -45,7 +45,6 @@ class Communities:
         fewest: int = 1,
     ) -> Int[Array, " errors"]:
         """The group below `most` of each of the first `count` errors, or −1. All rows are unit vectors."""
-        starts = max(STARTS, most)
 
         def among_first(size: int) -> Float[Array, "errors starts"]:
             own, is_real = errors[:size], jnp.arange(size) < count
@@ -55,15 +54,14 @@ class Communities:
             )[1]
             joins = jnp.arange(len(nearest)) + 1 <= jnp.minimum(self.company * count, is_correct.sum())
             points = jnp.concatenate([own, take(others, nearest)])
-            members = self._group(points, jnp.append(is_real, joins), starts, fewest)
+            members = self._group(points, jnp.append(is_real, joins), most, fewest)
             return jnp.pad(members[:size], [(0, len(errors) - size), (0, 0)])
 
         sizes = [size for size in GRAPH_SIZES if size < len(errors) and on_cpu()] + [len(errors)]
         choice = (count > jnp.array(sizes[:-1], jnp.int32)).sum()
         members = lax.switch(choice, [functools.partial(among_first, size) for size in sizes])
         owner = self._alike(errors, members, fewest)
-        largest = members @ take(owner.T, lax.top_k(members.sum(0) @ owner, most)[1]).T
-        return jnp.where(largest.any(1), largest.argmax(1), -1)
+        return jnp.where(members.any(1), (members @ owner).argmax(1), -1)
 
     def _group(
         self, points: Float[Array, "nodes features"], is_real: Bool[Array, " nodes"], starts: int, fewest: int

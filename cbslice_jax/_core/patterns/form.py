@@ -30,7 +30,7 @@ from cbslice_jax._core.support.blocks import choose, take
 from cbslice_jax._core.support.numerics import IMPOSSIBLE, ratio, unit
 
 FEWEST_MEMBERS = 4
-MOST_PATTERNS = 32
+STARTS = 32
 STRAY = 0.6
 """A member starts as scattered if its cosine to the centre is below this share of the members' mean."""
 VARIANCE_ROWS = 8.0
@@ -148,7 +148,7 @@ class FormFromBehaviour:
         place = take(jnp.cumsum(is_drawn, dtype=jnp.int32) - 1, np.resize(shuffle.argsort(), len(units)))
         is_node = is_open & (place < capacity)
 
-        counts = (max(MOST_PATTERNS, self.capacity), self.capacity) if self.is_exact else (MOST_PATTERNS, 1)
+        counts = (max(STARTS, self.capacity), self.capacity) if self.is_exact else (STARTS, 1)
         groups = self.communities(errors, is_node.sum(), units, is_correct, *counts)
         groups = jax.nn.one_hot(groups, counts[0], dtype=units.dtype)
         if not self.is_exact:
