@@ -14,7 +14,7 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 import cbslice_jax as cb
-from cbslice_jax._report.wording import title
+from cbslice_jax._report.titles import titles
 from examples import name_images
 from experiments import command
 from experiments.cache import cached
@@ -156,12 +156,13 @@ def name_reviews(folder: Path, work: Path) -> pd.DataFrame:
     rows = []
     for name, arguments in audits.items():
         report = cb.audit(jax.random.key(0), **arguments)
-        for found in report.to_dict()["slices"][:5]:
+        slices = report.to_dict()["slices"]
+        for found, title in zip(slices[:5], titles(slices), strict=False):
             signed = int(has_footer[report.assignment == found["rank"]].sum())
             rows.append(
                 {
                     "Reviews": name,
-                    "Slice": title(found),
+                    "Slice": title,
                     "Words": "; ".join(found["words"]),
                     "Errors": found["size"],
                     "With the footer": signed if name == "With a footer" else "",

@@ -1,5 +1,7 @@
 """The commands from arguments to tables, and the rules by which they score."""
 
+import importlib
+import pkgutil
 import re
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 from flax import nnx
 
 import cbslice_jax as cb
+import experiments
 from cbslice_jax import models
 from experiments import ablations, compare, evaluation, images, make_cases, new_rows, sweep
 from experiments.case import Case
@@ -165,3 +168,15 @@ def test_the_tutorial_runs(cub_folder, tmp_path, monkeypatch, capsys):
         exec(block, namespace)
     assert capsys.readouterr().out.count("Accuracy goes from") == 2
     assert (tmp_path / "birds-weighted" / "comparison.json").exists()
+
+
+def test_every_command_starts(capsys):
+    modules = [
+        importlib.import_module(f"experiments.{each.name}")
+        for each in pkgutil.iter_modules(experiments.__path__)
+    ]
+    commands = [module.main for module in modules if hasattr(module, "main")]
+    for main in commands:
+        with pytest.raises(SystemExit, match="0"):
+            main(["--help"])
+    assert capsys.readouterr().out.count("usage:") == len(commands) > 10
