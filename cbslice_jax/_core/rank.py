@@ -14,6 +14,8 @@ from cbslice_jax._core.support.numerics import as_float, full_precision, length,
 from cbslice_jax._core.support.sharding import on_any_mesh
 
 SIZE_SCALE = 10.0
+PURITY = 0.5
+"""A fix is better aimed where more rows fail, so gain grows with this power of the error rate."""
 UNCONFIRMED = 0.5
 """An error counts this much where its slice may be chance."""
 
@@ -69,11 +71,11 @@ def rank_by_gain(data: Data, members: Members, explanation: Explanation) -> Floa
     """The errors that one fix should remove, with those of a slice that is not confirmed at a half.
 
     For a rule, those beyond the usual rate, less those that other slices account for. For a
-    pattern, its members.
+    pattern, its members times how closely they agree in direction.
     """
     tested = explanation.confirmation
     assert tested is not None
-    sample, dtype = data.sample, tested.error_rate.dtype
+    sample, slicer, dtype = data.sample, members.slicer, tested.error_rate.dtype
     worth, in_sample = jnp.where(tested.confirmed, 1, UNCONFIRMED), members.in_sample.astype(dtype)
     meets = explanation.rules.matches(sample.rows.facts, sample.rows.labels).T & sample.is_error
     is_left = jnp.where(
@@ -81,4 +83,6 @@ def rank_by_gain(data: Data, members: Members, explanation: Explanation) -> Floa
     )
     excess = (tested.error_rate - tested.usual_rate) * explanation.rule_rows
     by_rule = excess * (shares_of(meets, dtype) * is_left).sum(1)
-    return worth * jnp.where(explanation.rules.is_empty, members.size, by_rule)
+    units = unit(members.view(slicer.selection.place(sample.rows, slicer.kinds)))
+    by_pattern = members.size * length(shares_of(members.in_sample, units.dtype) @ units)[:, 0]
+    return worth * tested.error_rate**PURITY * jnp.where(explanation.rules.is_empty, by_pattern, by_rule)
