@@ -1,7 +1,9 @@
 import os
 import tempfile
+from pathlib import Path
 
 import jax
+import pytest
 
 from cbslice_jax.cli.compiler import prefer_quick_compiling
 
@@ -18,3 +20,11 @@ for name, value in SETTINGS.items():
 
 # Sharding tests need these before JAX first touches a device; other tests use the first one.
 jax.config.update("jax_num_cpu_devices", 8)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_programs():
+    """Each compiled program holds memory maps, and Linux allows a process 65,530 of them."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
