@@ -14,7 +14,7 @@ from cbslice_jax._core.support.numerics import length, shares_of, unit
 AXES = 32
 SHRINKAGE = 0.3
 """Wide embeddings have many directions in which the correct rows barely vary, and those are mostly noise."""
-UNUSUAL_ROWS = 200
+UNUSUAL_ROWS = 100
 """So many correct rows help to choose the axes, since a cause also spoils rows that stay correct."""
 POWER_STEPS = 6
 
