@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import joblib
 
-T = TypeVar("T")
 
-
-def cached(folder: Path, key: object, compute: Callable[[], T]) -> T:
+def cached[T](folder: Path, key: object, compute: Callable[[], T]) -> T:
     """The value stored in `folder` under the hash of `key`, computed on first use."""
     path = folder / f"{joblib.hash(key)}.pkl"
     if not path.exists():

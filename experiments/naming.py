@@ -12,6 +12,8 @@ import jax
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
+lazy import torch
+lazy from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import cbslice_jax as cb
 from cbslice_jax._report.titles import titles
@@ -65,7 +67,7 @@ def embed_photographs(folder: Path, work: Path) -> tuple[pd.DataFrame, np.ndarra
 
     key = name_images.MODEL, list(photos["file"]), list(photos["corruption"]), phrases
     embeddings, vectors = cached(
-        work, key, lambda: name_images.embed(map(read, photos["path"], changes), phrases)
+        work, key, lambda: name_images.embed(map(read, photos["path"], changes, strict=True), phrases)
     )
     return photos, embeddings, dict(zip(phrases, vectors, strict=True))
 
@@ -109,9 +111,6 @@ def name_corruptions(folder: Path, work: Path, seed: int) -> list[dict[str, Any]
 
 def classify(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """The sentiment model's probabilities, and its last hidden vector of [CLS]."""
-    import torch
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
     tokenizer = AutoTokenizer.from_pretrained(SENTIMENT)
     model = AutoModelForSequenceClassification.from_pretrained(SENTIMENT, output_hidden_states=True)
     probabilities, vectors = [], []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 import pandas as pd
+lazy from cleanlab.filter import find_label_issues
 
 import cbslice_jax as cb
 from experiments import command
@@ -45,8 +46,6 @@ def with_wrong_annotations(case: Case, clean: np.ndarray, rng: np.random.Generat
 
 
 def with_wrong_labels(case: Case, clean: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
-    from cleanlab.filter import find_label_issues
-
     rows, classes = case.outputs, len(case.outputs.class_names)
     is_wrong = rng.random(len(rows.labels)) < MISLABELLED
     labels = np.where(

@@ -5,10 +5,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from cbslice_jax.cli.compiler import prefer_quick_compiling
-
 # The tests' inputs are small, so compiling is nearly all of their time. Their subprocesses inherit this.
-prefer_quick_compiling()
 CACHE = tempfile.TemporaryDirectory()
 SETTINGS = {
     "jax_disable_most_optimizations": True,

@@ -23,7 +23,7 @@ def map_errors(data: Dataset, assignment: Int[np.ndarray, " n"]) -> list[list[fl
     if len(ranks) == 0 or (data.rows.embeddings is None and not data.head.has_concepts):
         return []
     ranks, sizes = ranks[:MAX_PLACED_SLICES], sizes[:MAX_PLACED_SLICES]
-    quotas = np.maximum(POINTS * sizes // len(errors), MIN_PER_SLICE)
+    quotas = np.maximum(POINTS * sizes // len(errors), MIN_PER_SLICE).tolist()
     groups = [
         spread(errors[assignment[errors] == rank], quota) for rank, quota in zip(ranks, quotas, strict=True)
     ]

@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 from jaxtyping import Int
+lazy from PIL import Image
 
 from cbslice_jax._inputs.dataset import Dataset
 from cbslice_jax._inputs.predicting import spread
@@ -65,8 +66,6 @@ def _example(data: Dataset, sources: Sources, row: int, span: Span | None) -> En
 
 def _thumbnail(sources: Sources, row: int, span: Span | None) -> str | None:
     """A data URI of the pixels alone, so nothing else in a file reaches the page; `None` for no image."""
-    from PIL import Image
-
     if (image := read_image(sources.images[row], sources.image_folder, span)) is None:
         return None
     flat = Image.new("RGB", image.size, "white")

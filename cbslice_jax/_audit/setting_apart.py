@@ -53,9 +53,10 @@ def log_fisher(
     if (subjects[1:] > subjects[:-1]).all():  # Each row is its own.
         return log_p
     rows, errors = (np.bincount(2 * subjects + inside, w, 2 * subjects.max() + 2) for w in (None, is_error))
-    counted, failed = (rows > 0).reshape(-1, 2).sum(0), (errors / rows.clip(1)).reshape(-1, 2).sum(0)
-    failed = math.ceil(failed[0] - 1e-9), math.floor(failed[1] + 1e-9)
-    return max(log_p, log_hypergeometric_tail(failed[1], counted[1], sum(failed), counted.sum()))
+    counted = (rows > 0).reshape(-1, 2).sum(0).tolist()
+    failed = (errors / rows.clip(1)).reshape(-1, 2).sum(0)
+    outside, hits = math.ceil(failed[0] - 1e-9), math.floor(failed[1] + 1e-9)
+    return max(log_p, log_hypergeometric_tail(hits, counted[1], outside + hits, sum(counted)))
 
 
 def log_comb(n: int, k: int) -> float:

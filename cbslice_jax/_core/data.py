@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import chex
 import jax
@@ -31,9 +31,6 @@ from cbslice_jax._core.support.blocks import (
 from cbslice_jax._core.support.numerics import as_float, finite, shares_of
 from cbslice_jax._core.support.shapes import check_classes, check_logits, check_shape
 from cbslice_jax._core.support.sharding import Devices
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 SAMPLED_ERRORS, SAMPLED_CORRECT = 4096, 12288
 
@@ -303,7 +300,7 @@ class Data:
         """The same for the rows that the model gets right."""
         return _sample(self._devices, self.rows, self._context, self._correct, limit)
 
-    def over_errors(
+    def over_errors[T, U](
         self,
         function: Callable[[Rows, PyTree, Any, Bool[Array, " block"]], tuple[T, U]],
         extra: Any,

@@ -1,7 +1,5 @@
 """CB-SLICE as one pure function: select, form, explain, confirm and rank."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,7 +18,6 @@ from cbslice_jax._core.interventions import prepare
 from cbslice_jax._core.members import Members
 from cbslice_jax._core.mixture.loss import Losses
 from cbslice_jax._core.slices import Diagnostics, Slices
-from cbslice_jax._core.support.compiling import quick_to_compile
 from cbslice_jax._core.support.numerics import full_precision
 from cbslice_jax._core.support.padding import pad_rows, padded_size
 from cbslice_jax._core.support.shapes import check_shape
@@ -75,22 +72,17 @@ def discover(
     rows: Any = concept_logits, concepts, labels, predictions, metadata, subjects, assignment, embeddings
     _check.eval_shape(rows, mask)
     if not is_at_hand((key, head, rows, context, mask)):
-        return _jitted()(key, head, rows, context, mask, recipe)
+        return _run(key, head, rows, context, mask, recipe)
 
     key, head, rows, context = off_mesh((key, head, rows, context))
     size = padded_size(length := len(rows[0]))
     mask = np.pad(np.ones(length, bool) if mask is None else np.asarray(mask, bool), (0, size - length))
-    slices = _jitted(*quick_to_compile(size))(key, head, *pad_rows((rows, context), size), mask, recipe)
+    slices = _run(key, head, *pad_rows((rows, context), size), mask, recipe)
     if size == length:
         return slices
     # Cut on the host, since JAX would compile a program for each length.
     per_row = jax.tree.map(lambda each: jax.device_put(np.asarray(each)[:length]), slices.per_row())
     return slices._replace(**per_row)
-
-
-@functools.cache
-def _jitted(*options: tuple[str, Any]) -> Callable[..., Slices]:
-    return jax.jit(_run, compiler_options=dict(options))
 
 
 def _steps(key: PRNGKeyArray, data: Data, recipe: Recipe) -> Slices:
@@ -110,6 +102,7 @@ def _steps(key: PRNGKeyArray, data: Data, recipe: Recipe) -> Slices:
     return Slices.ranked(data, fit, members, explanation, diagnosis, diagnostics, scores)
 
 
+@jax.jit
 @full_precision
 def _run(
     key: PRNGKeyArray, head: BaseHead, rows: tuple, context: PyTree, mask: Any, recipe: Recipe

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,6 @@ from cbslice_jax._core.select import Selection
 from cbslice_jax._core.slicer import Slicer, Verdict
 from cbslice_jax._core.support.blocks import largest_by, sums_by, take
 from cbslice_jax._core.support.numerics import IMPOSSIBLE, ratio, shares_of, unit
-
-T = TypeVar("T")
 
 PRIOR_ROWS = 2.0
 """A slice's Gaussian spreads as if it had this many more members, as varied as all errors."""
@@ -185,7 +183,7 @@ class Members:
         """The members as sets for `data.conditions`."""
         return pack_by(take(self.assignment, self._data.conditions.order), len(self.size))
 
-    def mean(self, function: Callable[[Rows, PyTree, Int[Array, ""]], T], cost: int = 1024) -> T:
+    def mean[T](self, function: Callable[[Rows, PyTree, Int[Array, ""]], T], cost: int = 1024) -> T:
         """Each slice's mean of `function(row, context, slice)`; see `Data.over_errors` for `cost`."""
 
         def sums(rows: Rows, context: PyTree, extra: tuple[Array, Array], is_real: Array) -> tuple[None, T]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
+lazy from PIL import Image
 
 from cbslice_jax._inputs.predicting import spread
 from cbslice_jax._inputs.sources import (
@@ -102,8 +103,6 @@ def _scale_of_values(low: float, high: float) -> Span:
 
 def _reduced(pixels: Pixels) -> Pixels:
     """The colours at a thumbnail's size. Deep ones are not rounded, which would flatten a dark image."""
-    from PIL import Image
-
     if pixels.dtype == np.uint8:
         return np.asarray(thumbnail(pixels).convert("RGB"))
     planes = [Image.fromarray(plane) for plane in np.unstack(colours(pixels).astype(np.float32), axis=-1)]

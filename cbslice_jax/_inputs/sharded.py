@@ -1,18 +1,15 @@
 """Places rows on a mesh of devices, in one process or many."""
 
-from typing import TypeVar
-
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool
+lazy from jax.experimental.multihost_utils import process_allgather
 
 from cbslice_jax._inputs.frames import align_columns, align_rows, column_names
 
-T = TypeVar("T")
 
-
-def shard_rows(mesh: Mesh, rows: T) -> tuple[T, Bool[Array, " rows"]]:
+def shard_rows[T](mesh: Mesh, rows: T) -> tuple[T, Bool[Array, " rows"]]:
     """Splits this process's rows among its devices of the mesh, padding them to divide evenly.
 
     Every process calls this with its own rows, however many. They follow one another in the order
@@ -35,8 +32,6 @@ def shard_rows(mesh: Mesh, rows: T) -> tuple[T, Bool[Array, " rows"]]:
     (length,), own_devices = lengths, len(mesh.local_devices)
     per_device = -(-length // own_devices)
     if mesh.is_multi_process:
-        from jax.experimental.multihost_utils import process_allgather
-
         per_device = int(process_allgather(np.int32(per_device)).max())
     sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
 

@@ -3,15 +3,13 @@
 import io
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Shaped
+lazy from PIL import Image, ImageOps
 
 from cbslice_jax._inputs.values import check_column, to_numpy
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 THUMBNAIL_PIXELS = 160
 # Formats that Pillow decodes itself; for some others it would start another program.
@@ -77,8 +75,6 @@ def read_pixels(source: Any, folder: Path) -> Pixels | None:
 
 
 def _decode(file: Path | io.BytesIO) -> Pixels:
-    from PIL import Image, ImageOps
-
     with Image.open(file, formats=IMAGE_FORMATS) as opened:
         if opened.width * opened.height > (Image.MAX_IMAGE_PIXELS or np.inf):
             raise ValueError("The image is too large to decode.")
@@ -102,16 +98,14 @@ def joint_extent(extents: list[Span]) -> Span:
     return min(low for low, _ in extents), max(high for _, high in extents)
 
 
-def read_image(source: Any, folder: Path, span: Span | None = None) -> "Image | None":
+def read_image(source: Any, folder: Path, span: Span | None = None) -> Image.Image | None:
     """A source's `thumbnail`, or `None` if it has no pixels."""
     pixels = read_pixels(source, folder)
     return None if pixels is None else thumbnail(pixels, span)
 
 
-def thumbnail(pixels: Pixels, span: Span | None = None) -> "Image":
+def thumbnail(pixels: Pixels, span: Span | None = None) -> Image.Image:
     """A small RGBA image. Pixels deeper than 8 bits are stretched over `span`, or else over their own."""
-    from PIL import Image
-
     if pixels.dtype != np.uint8:
         pixels = _eight_bits(pixels, span or extent(pixels))
     image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).convert("RGBA")

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt64
+lazy from scipy.sparse import coo_array, csgraph
 
 from cbslice_jax._inputs.values import UNKNOWN_WORDS, check_column
 
@@ -43,8 +44,6 @@ def joined(links: list[Int[np.ndarray, " n"]]) -> Int[np.ndarray, " n"]:
     links = [link for link in links if (link != rows).any()]
     if len(links) < 2:
         return np.unique(links[0], return_inverse=True)[1] if links else rows
-    from scipy.sparse import coo_array, csgraph
-
     edges = np.tile(rows, len(links)), np.concatenate(links)
     graph = coo_array((np.ones(len(edges[0])), edges), (len(rows), len(rows)))
     return csgraph.connected_components(graph, directed=False)[1]

@@ -5,18 +5,16 @@ import functools
 import hashlib
 import html
 from importlib import resources
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+lazy import jinja2
 
 from cbslice_jax._report import advice, keywords, text, wording
 from cbslice_jax._report.findings import Entry
 from cbslice_jax._report.storage.assignments import rows_csv
 from cbslice_jax._report.storage.saved import Contents
 from cbslice_jax._report.titles import titles
-
-if TYPE_CHECKING:
-    import jinja2
 
 MAIN_FAILURES = 5
 LISTED_SLICES, LISTED_CLASSES, LISTED_SUSPECTS = 300, 500, 500
@@ -45,9 +43,7 @@ def _inert(value: Any) -> Any:
 
 
 @functools.cache
-def template(name: str) -> "jinja2.Template":
-    import jinja2
-
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,

@@ -3,10 +3,11 @@
 import copy
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+lazy import pandas as pd
 
 from cbslice_jax._core.rules.rules import Rules
 from cbslice_jax._core.slicer import Slicer
@@ -18,9 +19,6 @@ from cbslice_jax._report.rule_rows import odd_rows, rows_of
 from cbslice_jax._report.storage.saved import Contents, read_report, write_report
 from cbslice_jax._report.terminal import render_text
 from cbslice_jax._report.text import spreadsheet_safe
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 SLICE_WEIGHT, MOST_ADDED = 4, 0.5
 FRAME_COLUMNS = (
@@ -59,9 +57,8 @@ class Report:
         """The contents of slices.json."""
         return copy.deepcopy(self._contents.findings)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row per slice, in rank order. Names that a spreadsheet would run get a leading apostrophe."""
-        import pandas as pd
 
         def cell(value: Any) -> Any:
             value = ", ".join(each["concept"] for each in value) if isinstance(value, list) else value

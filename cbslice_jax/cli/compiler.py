@@ -7,20 +7,11 @@ from pathlib import Path
 
 import jax
 
-from cbslice_jax._core.support.compiling import HAS_OLDER_EMITTERS
-
 SMALL_INPUT_BYTES = 2 * 10**7
 """Below this, optimising the program for a CPU takes longer than it saves."""
 
 
-def prefer_quick_compiling() -> None:
-    """Call this before JAX first uses a device."""
-    if HAS_OLDER_EMITTERS:
-        os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {os.environ.get('XLA_FLAGS', '')}"
-
-
 def set_up(inputs: Iterable[Path]) -> None:
-    prefer_quick_compiling()
     sizes = [path.stat().st_size for path in inputs if path.is_file()]
     if sizes and max(sizes) < SMALL_INPUT_BYTES and jax.default_backend() == "cpu":
         jax.config.update("jax_disable_most_optimizations", True)

@@ -99,12 +99,11 @@ def _assign(options: argparse.Namespace) -> None:
     ids = check_column(arrays["ids"], "ids", rows).tolist() if "ids" in arrays else None
     replace_file(replaceable_csv(options.out), assignments_csv(np.arange(rows), assignment, confidence, ids))
     slices = findings["slices"]
-    for found, title, size in zip(
-        slices, titles(slices), np.bincount(assignment + 1, minlength=len(slices) + 1)[1:], strict=True
-    ):
+    unassigned, *sizes = np.bincount(assignment + 1, minlength=len(slices) + 1).tolist()
+    for found, title, size in zip(slices, titles(slices), sizes, strict=True):
         if size:
             print(f"Slice {found['rank']}: {count(size, 'row')} ({printable(title)})")
-    print(f"No slice: {count((assignment < 0).sum(), 'row')}")
+    print(f"No slice: {count(unassigned, 'row')}")
 
 
 def _read_new_rows(options: argparse.Namespace, findings: Findings) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from cbslice_jax.cli.options import (
     tell,
     whole_number,
 )
+lazy from cbslice_jax import demo
 
 WORSE, UNDECIDED = 1, 3
 
@@ -66,8 +67,6 @@ def add_commands(commands: Any) -> None:
 
 def _demo(options: argparse.Namespace) -> None:
     """Train a small model on real digits, find the failures planted in it, fix some, and verify."""
-    from cbslice_jax import demo
-
     replaceable(options.out)
     demo.run(options.out, options.seed)
 

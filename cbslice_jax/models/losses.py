@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     labels: Int[Array | np.ndarray, " batch"]
     weights: Float[Array | np.ndarray, " batch"]
 
-    def take(self, rows: Int[np.ndarray, " chosen"]) -> "Batch":
+    def take(self, rows: Int[np.ndarray, " chosen"]) -> Batch:
         """These rows, as NumPy arrays."""
         return jax.tree.map(lambda array: np.asarray(array[rows]), self)
 

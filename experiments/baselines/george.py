@@ -3,14 +3,13 @@
 import numpy as np
 from jaxtyping import Float, Int
 from sklearn.mixture import GaussianMixture
+lazy from umap import UMAP
 
 from experiments.case import Outputs
 from experiments.slicing import Search, Slicing, row_choices
 
 
 def embed(features: Float[np.ndarray, "rows features"], seed: int) -> Float[np.ndarray, "rows 2"]:
-    from umap import UMAP  # Importing it compiles for several seconds.
-
     # GEORGE was published with the layout of umap-learn 0.5 and earlier.
     reducer = UMAP(n_neighbors=10, min_dist=0, random_state=seed, n_jobs=1, compatibility_layout=True)
     return reducer.fit_transform(features)

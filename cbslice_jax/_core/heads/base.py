@@ -114,7 +114,7 @@ class BaseHead:
         """The size of the largest array that one row's `ectp` needs."""
         return concepts * max(concepts, classes)
 
-    def prepared(self, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree) -> "BaseHead":
+    def prepared(self, concept_logits: Float[ArrayLike, "rows concepts"], context: PyTree) -> BaseHead:
         """Checks shapes, and returns the fastest equivalent head, with the weights of this moment."""
         concepts = jnp.shape(concept_logits)[1]
         for name in ("off", "on", "concept_groups"):

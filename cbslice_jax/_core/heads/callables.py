@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import PyTree
+lazy from flax import errors, linen
 
 INFERENCE = {
     "deterministic": True,
@@ -125,8 +126,6 @@ def _in_inference(function: Callable[..., Any], *args: Any) -> Any:
     function = jax.tree.map(_nnx_inference, function, is_leaf=_is_nnx)
     if "flax" not in sys.modules:
         return function(*args)
-    from flax import errors, linen
-
     try:
         with linen.intercept_methods(_linen_inference):
             return function(*args)

@@ -6,15 +6,13 @@ Everything here takes NumPy or JAX arrays, with the concepts along the last axis
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from cbslice_jax._core.support.numerics import ON, namespace
-
-Outputs = TypeVar("Outputs", bound=Any)
 
 PERCENTILES = (5.0, 95.0)
 """A score's low and high values. They stand for these probabilities too."""
@@ -82,7 +80,7 @@ class Kinds:
     def is_grouped(self) -> Bool[np.ndarray, "#concepts"]:
         return np.zeros(1, bool) if self.groups is None else _layout(self.groups).is_grouped
 
-    def over_group(self, reduction: str, values: Outputs) -> Outputs:
+    def over_group[Outputs: Any](self, reduction: str, values: Outputs) -> Outputs:
         """Each concept's value replaced by its group's "sum" or "max". An independent one keeps its own."""
         if self.groups is None:
             return values
@@ -91,7 +89,7 @@ class Kinds:
         totals = members.max(-1) if reduction == "max" else members.sum(-1, where=layout.is_member)
         return xp.where(layout.is_grouped, totals[..., layout.group], values)
 
-    def standard(self, outputs: Outputs) -> Outputs:
+    def standard[Outputs: Any](self, outputs: Outputs) -> Outputs:
         """Logits that do not depend on a group's shift, or on a score's scale and offset."""
         xp = namespace(outputs)
         if self.are_scores:
@@ -102,7 +100,7 @@ class Kinds:
         mean = self.over_group("sum", outputs) / self.over_group("sum", xp.ones_like(outputs))
         return outputs - xp.where(self.is_grouped, mean, 0)
 
-    def probabilities(self, outputs: Outputs) -> Outputs:
+    def probabilities[Outputs: Any](self, outputs: Outputs) -> Outputs:
         """A sigmoid for each independent concept, and a softmax for each group."""
         xp = namespace(outputs)
         sigmoid = 0.5 + 0.5 * xp.tanh(0.5 * (self.standard(outputs) if self.are_scores else outputs))
@@ -119,12 +117,12 @@ class Kinds:
         wins = outputs[..., layout.members].argmax(-1)[..., layout.group] == layout.place
         return namespace(outputs).where(layout.is_grouped, wins, outputs > 0)
 
-    def weights(self, outputs: Outputs) -> tuple[Outputs, Outputs]:
+    def weights[Outputs: Any](self, outputs: Outputs) -> tuple[Outputs, Outputs]:
         """How much switching each concept off, and on, counts. A group's value is only ever chosen."""
         chance = self.probabilities(outputs)
         return namespace(outputs).where(self.is_grouped, 0, 1 - chance), chance
 
-    def switched(self, outputs: Outputs, concept: Any, on: Any) -> Outputs:
+    def switched[Outputs: Any](self, outputs: Outputs, concept: Any, on: Any) -> Outputs:
         """One row with a concept switched on or off. In a group, that concept becomes its value."""
         xp = namespace(outputs)
         is_chosen = xp.arange(outputs.shape[-1]) == concept

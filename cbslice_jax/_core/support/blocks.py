@@ -1,14 +1,12 @@
 """Loops over blocks of rows, which keep memory bounded and the working set in cache."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
-
-T = TypeVar("T")
 
 CPU_BLOCK_ELEMENTS = 2**18
 ACCELERATOR_BLOCK_ELEMENTS = 2**24
@@ -37,22 +35,22 @@ def num_rows(rows: PyTree, axis: int = 0) -> int:
     return jax.tree.leaves(rows)[0].shape[axis]
 
 
-def take(rows: T, index: Any) -> T:
+def take[T](rows: T, index: Any) -> T:
     """Indexes every array along its leading axis; an index out of range takes the nearest row."""
     return jax.tree.map(lambda array: jnp.take(array, index, axis=0, mode="clip"), rows)
 
 
-def _block_at(rows: T, step: Int[Array, ""], size: int, axis: int = 0) -> tuple[T, Int[Array, ""]]:
+def _block_at[T](rows: T, step: Int[Array, ""], size: int, axis: int = 0) -> tuple[T, Int[Array, ""]]:
     # The last block overlaps its neighbour, which needs no padded copy and no second program.
     start = jnp.minimum(step * size, num_rows(rows, axis) - size)
     return jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size, axis), rows), start
 
 
-def _zeros(shapes: T) -> T:
+def _zeros[T](shapes: T) -> T:
     return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
 
 
-def map_rows(function: Callable[..., T], *rows: PyTree, block: int) -> T:
+def map_rows[T](function: Callable[..., T], *rows: PyTree, block: int) -> T:
     """`jax.vmap(function)(*rows)`, at most `block` rows at a time. Differentiable."""
     batched, length = jax.vmap(function), num_rows(rows)
     if length <= block:
@@ -72,7 +70,7 @@ def map_rows(function: Callable[..., T], *rows: PyTree, block: int) -> T:
     return write(*lax.fori_loop(0, blocks_for(length, block), turn, (results, *nothing)))
 
 
-def sum_blocks(
+def sum_blocks[T](
     function: Callable[[Any, Bool[Array, " block"]], T],
     rows: PyTree,
     *,
@@ -123,7 +121,7 @@ def _choose_by_scatter(flags: Bool[Array, " rows"]) -> Chosen:
     return Chosen(index.at[place].set(index, wrap_negative_indices=False), so_far[-1])
 
 
-def for_each(function: Callable[[Int[Array, ""]], T], wanted: Bool[Array, " places"], block: int) -> T:
+def for_each[T](function: Callable[[Int[Array, ""]], T], wanted: Bool[Array, " places"], block: int) -> T:
     """`function(place)` for each place that is wanted, `block` at a time, and zeros for the others."""
     (order, count), batched = choose(wanted), jax.jit(jax.vmap(function))
 

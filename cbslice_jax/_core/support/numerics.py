@@ -3,15 +3,12 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 PROBABILITY_FLOOR = 1e-6
 ON = math.log((1 - PROBABILITY_FLOOR) / PROBABILITY_FLOOR)
@@ -63,7 +60,7 @@ def shares_of(flags: Bool[Array, "*batch rows"], dtype: Any) -> Float[Array, "*b
     return flags.astype(dtype) / jnp.maximum(flags.sum(-1, keepdims=True, dtype=dtype), 1)
 
 
-def full_precision(function: Callable[P, R]) -> Callable[P, R]:
+def full_precision[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Runs the function's matrix products in float32, which GPUs and TPUs lower by default.
 
     It also gets NumPy's broadcasting and promotion, however strict the caller's settings are.

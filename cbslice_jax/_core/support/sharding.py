@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,6 @@ from jax.sharding import AbstractMesh, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
 from cbslice_jax._core.support.blocks import Chosen, num_rows, take
-
-P = ParamSpec("P")
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 class Devices(NamedTuple):
@@ -27,11 +23,11 @@ class Devices(NamedTuple):
     def size(self) -> int:
         return lax.axis_size(self.axes) if self.axes else 1
 
-    def total(self, values: T) -> T:
+    def total[T](self, values: T) -> T:
         """The sum over devices."""
         return lax.psum(values, self.axes) if self.axes else values
 
-    def largest(self, values: T) -> T:
+    def largest[T](self, values: T) -> T:
         """The maximum over devices."""
         return lax.pmax(values, self.axes) if self.axes else values
 
@@ -48,7 +44,7 @@ class Devices(NamedTuple):
             dtype=count.dtype
         )
 
-    def sample(self, rows: T, chosen: Chosen, capacity: int) -> tuple[T, Int[Array, ""]]:
+    def sample[T](self, rows: T, chosen: Chosen, capacity: int) -> tuple[T, Int[Array, ""]]:
         """All chosen rows if they fit, or else one from each of equally long runs; and how many that is.
 
         Zeros fill the other places. Every device gets the same sample, however the rows are split.
@@ -104,7 +100,7 @@ def is_at_hand(arrays: PyTree) -> bool:
     )
 
 
-def off_mesh(arrays: T) -> T:
+def off_mesh[T](arrays: T) -> T:
     """Arrays that are at hand, without the mesh of one device that they may lie on."""
 
     def plain(leaf: Any) -> Any:
@@ -115,7 +111,7 @@ def off_mesh(arrays: T) -> T:
     return jax.tree.map(plain, arrays)
 
 
-def on_any_mesh(function: Callable[P, T]) -> Callable[P, T]:
+def on_any_mesh[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Lets a function that sums over rows take them on Explicit axes. Every device gets its result."""
 
     @functools.wraps(function)
@@ -142,7 +138,7 @@ def on_any_mesh(function: Callable[P, T]) -> Callable[P, T]:
     return on_mesh
 
 
-def per_device(
+def per_device[T, U](
     function: Callable[[Devices, Any, Any], tuple[T, U]], shared: PyTree, rows: PyTree
 ) -> tuple[T, U]:
     """Calls `function(devices, shared, rows) -> (per_row, common)` on each device of the rows' mesh.

@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import ml_dtypes  # Importing it also teaches NumPy bfloat16.
 import numpy as np
+lazy from safetensors import SafetensorError, safe_open
 
 from cbslice_jax._inputs.values import UNNAMED_FP8
 
@@ -88,8 +89,6 @@ def _read_array(stream: IO[bytes], source: str) -> np.ndarray:
 
 @contextlib.contextmanager
 def _open_safetensors(path: Path) -> Iterator[Any]:
-    from safetensors import SafetensorError, safe_open
-
     try:
         with safe_open(path, "numpy") as file:
             yield file

@@ -96,7 +96,7 @@ class Column(NamedTuple):
         items = [pc.list_element(lists, place) for place in range(width)]
         return [self._replace(cells=cells) for cells in items]
 
-    def flattened(self, width: int | None) -> "Column":
+    def flattened(self, width: int | None) -> Column:
         """Every cell's numbers, one after another: `width` for each, or as many as in the first."""
         if not pa.types.is_nested(_stored(self.cells).type) and not _any_match(self.text(), LIST_SIGNS):
             lengths, cells = np.ones(len(self.lines), int), self.cells

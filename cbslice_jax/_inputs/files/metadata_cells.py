@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+lazy import pandas as pd
+lazy import pyarrow.parquet
 
 from cbslice_jax._inputs.files.cells import Column
 from cbslice_jax._inputs.metadata.columns import Untyped
@@ -15,9 +17,6 @@ def metadata_values(path: Path, batches: list[Column]) -> Any:
     """One column of the table at `path`, as `audit` takes it."""
     if path.suffix.lower() != ".parquet":
         return Untyped(_entries(batches))
-    import pandas as pd
-    import pyarrow.parquet
-
     name, kind = batches[0].name, batches[0].cells.type
     schema = pyarrow.parquet.read_schema(path)
     cells = pa.chunked_array([batch.cells for batch in batches])

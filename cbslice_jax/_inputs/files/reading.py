@@ -22,6 +22,7 @@ from cbslice_jax._inputs.files.vectors import (
 )
 from cbslice_jax._inputs.frames import counted_order
 from cbslice_jax._inputs.names import concept_order, fold, tidy
+lazy from cbslice_jax._inputs.files.table import read_table
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 OUTPUT_KEYS = ("concept_logits", "concept_probs", "concept_scores")
@@ -52,8 +53,6 @@ def _check_file(path: Path, suffixes: tuple[str, ...]) -> str:
 def _read_arrays(path: Path, keys: tuple[str, ...], naming: Naming, needs: Sequence[str]) -> dict[str, Any]:
     """The arrays by their .npz keys, and the names of the `unused` ones with `advice` on them."""
     if _check_file(path, (".npz", *TABLE_SUFFIXES)) != ".npz":
-        from cbslice_jax._inputs.files.table import read_table
-
         return read_table(path, naming, needs)
     naming.check_found(stored := npz_keys(path))
     for kind, pattern in naming.vectors.items():

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+lazy import pyarrow.parquet
 
 from cbslice_jax._inputs.files.archive import check_unpacked_size
 from cbslice_jax._inputs.files.cells import Batch, Column, NumberParser
@@ -70,8 +71,6 @@ def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def _open_parquet(path: Path) -> tuple[list[str], Iterator[Batch]]:
-    import pyarrow.parquet
-
     file = pyarrow.parquet.ParquetFile(path)
     metadata = file.metadata
     stored = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+lazy import pyarrow as pa
 
 from cbslice_jax._inputs.metadata.columns import Column
 from cbslice_jax._inputs.metadata.matching import SECONDS, meaning, ordinals, seconds_on_clock
@@ -125,8 +126,6 @@ def _date_tests(name: str, moments: Any) -> list[Test]:
     """Tests on the day and, where there are times, on the hour of one day and of every day."""
     zone = None
     if moments.tz is not None:
-        import pyarrow as pa
-
         zone = pa.timestamp("s", moments.tz).tz
     moments = moments.tz_localize(None)
     tests = _calendar_tests(name, moments.to_period("D"), zone)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
+lazy import pandas as pd
 
 from cbslice_jax._inputs.names import fold, tidy
 from cbslice_jax._inputs.values import UNKNOWN_WORDS, check_column
@@ -133,8 +134,6 @@ def of_numbers(array: Shaped[np.ndarray, " n"]) -> Column:
 
 
 def _of_times(kind: Kind, cells: Any) -> Column:
-    import pandas as pd
-
     index = {"date": pd.DatetimeIndex, "period": pd.PeriodIndex, "duration": pd.TimedeltaIndex}[kind]
     positions, distinct = index(cells).factorize()
     return Column(kind, distinct, positions)

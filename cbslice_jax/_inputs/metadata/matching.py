@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
+lazy import pandas as pd
 
 from cbslice_jax._inputs.metadata.columns import Column, Kind, number_text
 from cbslice_jax._inputs.metadata.terms import Test
@@ -130,8 +131,6 @@ def _typed(test: Test, name: str, column: Column, words: list[Test]) -> Column:
 
 def _as_periods(column: Column, unit: str) -> Column | None:
     """The column as periods, if it spells them as they print: weeks as text, or years as numbers."""
-    import pandas as pd
-
     if unit in ("D", "s") or not (column.is_text or column.kind == "number"):
         return None
     texts = _as_text(column)
@@ -179,8 +178,6 @@ def _threshold(test: Test, scale: Column) -> float:
     if test["kind"] == "time":
         return seconds_of_day(value)
     if test["kind"] == "date":
-        import pandas as pd
-
         return pd.Period(value, test["unit"]).ordinal
     if isinstance(value, int) and scale.values.dtype.kind == "f" and (np.abs(scale.values) >= 2**53).any():
         raise ValueError(

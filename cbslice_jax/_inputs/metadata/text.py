@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+lazy import pandas as pd
 
 from cbslice_jax._inputs.metadata.columns import Column, Kind, exact_numbers
 from cbslice_jax._inputs.names import fold
@@ -138,8 +139,6 @@ def seconds_of_day(word: str) -> float:
 
 
 def _read_times(kind: Kind, words: list[str]) -> object:
-    import pandas as pd
-
     if kind == "duration":
         return pd.to_timedelta([word.lower() for word in words])
     if kind == "period":

@@ -45,7 +45,7 @@ def _written(folder: Path, manifest: str) -> set[str]:
         listed = json.loads((folder / manifest).read_text(encoding="utf-8"))
         # Format 1 lists names without checksums.
         sums = (listed if isinstance(listed, dict) else dict.fromkeys(listed)) | {manifest: None}
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return set()
     return {
         name

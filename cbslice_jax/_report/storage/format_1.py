@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy from orbax.checkpoint import v1 as orbax
 
 from cbslice_jax._core.data import Rows
 from cbslice_jax._core.heads.kinds import Kinds
@@ -108,8 +109,6 @@ def read(folder: Path, findings: Entry) -> tuple[Entry, dict[str, Any], dict[str
 
 
 def _read_checkpoint(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    from orbax.checkpoint import v1 as orbax
-
     alone = orbax.Context()
     alone.multiprocessing.primary_host = jax.process_index()
     alone.multiprocessing.active_processes = {jax.process_index()}
