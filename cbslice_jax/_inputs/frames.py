@@ -1,6 +1,5 @@
 """Aligns pandas arguments by their index and column names, where other arrays go by position."""
 
-import os
 import re
 import sys
 from collections.abc import Sequence
@@ -52,10 +51,16 @@ def column_names(value: Any) -> list[str] | None:
     return [tidy(name) for name in value.columns]
 
 
+def _shared_start(names: Sequence[str]) -> int:
+    """How many characters all the names begin with."""
+    agree = [len(set(letters)) == 1 for letters in zip(*names, strict=False)]
+    return [*agree, False].index(False)
+
+
 def _stems(names: Sequence[str]) -> list[str]:
     """The names without the prefix and suffix that they all share, such as "true:" or "_logit"."""
-    start = len(os.path.commonprefix(names))  # noqa: RUF071
-    end = len(os.path.commonprefix([name[start:][::-1] for name in names]))  # noqa: RUF071
+    start = _shared_start(names)
+    end = _shared_start([name[start:][::-1] for name in names])
     return [name[start : len(name) - end] for name in names]
 
 

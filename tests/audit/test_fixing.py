@@ -142,7 +142,7 @@ def test_a_refit_matches_scikit_learn():
     head = cb.refit_head(
         cb.LinearHead(rng.normal(size=(3, 3)), inputs="logits"), logits, labels, weights, stiffness=1e-4
     )
-    expected = LogisticRegression(C=1e6, tol=1e-8).fit(logits, labels, weights).predict_proba(logits)
+    expected = LogisticRegression(alpha=1e-9, tol=1e-8).fit(logits, labels, weights).predict_proba(logits)
     np.testing.assert_allclose(jax.nn.softmax(cb.class_logits(head, logits)), expected, atol=5e-3)
 
 
