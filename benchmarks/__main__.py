@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 
-from benchmarks import interfaces, networks, rules, scale, startup, steps, timing, waits, whole
+from benchmarks import embeddings, interfaces, networks, rules, scale, startup, steps, timing, waits, whole
 from benchmarks.page import PAGE, refresh
 
 
@@ -30,6 +30,7 @@ def main() -> None:
     def comparisons() -> Iterator[timing.Cells]:
         parts = dict.fromkeys([whole.discovery, whole.command], (options.cases,))
         parts |= dict.fromkeys([steps.ectp, steps.ecsa, steps.em, networks.cnn, networks.resnet], ())
+        parts |= {embeddings.embeddings: ()}
         parts |= {rules.rules: (options.peers,)} if options.peers else {}
         for part, arguments in parts.items():
             if part.__name__ not in options.skip:

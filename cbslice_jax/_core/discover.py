@@ -1,5 +1,7 @@
 """CB-SLICE as one pure function: select, form, explain, confirm and rank."""
 
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -22,6 +24,9 @@ from cbslice_jax._core.support.numerics import full_precision
 from cbslice_jax._core.support.padding import pad_rows, padded_size
 from cbslice_jax._core.support.shapes import check_shape
 from cbslice_jax._core.support.sharding import Devices, is_at_hand, off_mesh, per_device
+
+KEPT_PROGRAMS = 8
+"""On a CPU each holds about 3,500 memory maps, and Linux ends a process that asks for over 65,530."""
 
 
 def discover(
@@ -72,17 +77,28 @@ def discover(
     rows: Any = concept_logits, concepts, labels, predictions, metadata, subjects, assignment, embeddings
     _check.eval_shape(rows, mask)
     if not is_at_hand((key, head, rows, context, mask)):
-        return _run(key, head, rows, context, mask, recipe)
+        return _compiled_run(key, head, rows, context, mask, recipe)
 
     key, head, rows, context = off_mesh((key, head, rows, context))
     size = padded_size(length := len(rows[0]))
     mask = np.pad(np.ones(length, bool) if mask is None else np.asarray(mask, bool), (0, size - length))
-    slices = _run(key, head, *pad_rows((rows, context), size), mask, recipe)
+    slices = _compiled_run(key, head, *pad_rows((rows, context), size), mask, recipe)
     if size == length:
         return slices
     # Cut on the host, since JAX would compile a program for each length.
     per_row = jax.tree.map(lambda each: jax.device_put(np.asarray(each)[:length]), slices.per_row())
     return slices._replace(**per_row)
+
+
+def _compiled_run(*arguments: Any) -> Slices:
+    leaves, structure = jax.tree.flatten(arguments)
+    return _program(structure, *map(jax.typeof, leaves))(*arguments)
+
+
+@functools.lru_cache(KEPT_PROGRAMS)
+def _program(*signature: Hashable) -> Callable[..., Slices]:
+    """A new function for each signature, so that JAX frees its program once it leaves this cache."""
+    return jax.jit(functools.partial(_run))
 
 
 def _steps(key: PRNGKeyArray, data: Data, recipe: Recipe) -> Slices:
@@ -102,7 +118,6 @@ def _steps(key: PRNGKeyArray, data: Data, recipe: Recipe) -> Slices:
     return Slices.ranked(data, fit, members, explanation, diagnosis, diagnostics, scores)
 
 
-@jax.jit
 @full_precision
 def _run(
     key: PRNGKeyArray, head: BaseHead, rows: tuple, context: PyTree, mask: Any, recipe: Recipe

@@ -103,6 +103,6 @@ def _are_unlikely(
         for side in (values > 0, values <= 0):
             # Signs follow the class and outputs saturate together, so a side's commonest value is free.
             most = counts[side].max(initial=1)
-            shares = np.where((counts == most) & (most > 1), 1, counts / max(counts[side].sum(), 1))
+            shares = np.where((counts == most) & (most > 1), 1, counts / max(int(counts[side].sum()), 1))
             log_chance += np.log(np.where(side, shares, 1))[position]
     return log_chance + np.log(len(logits)) < np.log(BY_CHANCE)

@@ -221,7 +221,7 @@ class Report:
         elif concepts is not None and labels is not None:
             is_failing &= ~odd_rows(self._contents.model, outputs, concepts, labels)
         if weight is None:
-            weight = min(SLICE_WEIGHT, 1 + MOST_ADDED * len(is_failing) / max(is_failing.sum(), 1))
+            weight = min(SLICE_WEIGHT, 1 + MOST_ADDED * len(is_failing) / max(int(is_failing.sum()), 1))
         return np.where(is_failing, weight, 1).astype(np.float32)
 
     def _rows_of(

@@ -1,3 +1,6 @@
+import importlib
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,6 +69,18 @@ def test_own_steps_know_nothing_of_masks_or_devices():
 def test_an_optimiser_is_not_silently_dropped():
     with pytest.raises(ValueError, match="optimizer"):
         cb.discover(KEY, HEAD, *ROWS, config=OWN, optimizer=optax.sgd(0.1))
+
+
+def test_only_the_latest_programs_are_kept(monkeypatch):
+    """A process that kept one for every shape would run out of memory maps, and crash."""
+    module, traced = importlib.import_module("cbslice_jax._core.discover"), []
+    monkeypatch.setattr(module, "_run", lambda rows: traced.append(len(rows)) or rows)
+    first = weakref.ref(module._program("any signature"))
+    for rows in [*range(1, module.KEPT_PROGRAMS + 2), 2, 1]:
+        module._compiled_run(np.zeros(rows))
+    assert traced == [*range(1, module.KEPT_PROGRAMS + 2), 1]
+    assert first() is None
+    module._program.cache_clear()
 
 
 def test_a_few_rows_fewer_need_no_new_program():

@@ -22,7 +22,7 @@ from cbslice_jax._core.patterns.regions import held_out_cosines
 from cbslice_jax._core.support.blocks import for_each, map_rows, rows_per_block, sums_by, take
 from cbslice_jax._core.support.numerics import ratio, unit
 
-STARTS, STEPS, ROWS_A_STEP = 3, 10, 12
+STARTS, STEPS, ROWS_A_STEP = 8, 10, 20
 STAKES = np.array([0.1, 0.3, 0.6, 0.9], np.float32)
 """The chances that the cause breaks a row. A bet is placed on each."""
 REPULSION = 0.3

@@ -11,7 +11,9 @@ from cbslice_jax._core.patterns.whitening import whitener
 from cbslice_jax._core.support.blocks import take
 from cbslice_jax._core.support.numerics import length, shares_of, unit
 
-AXES = 32
+AXES, FEWEST_AXES = 32, 4
+AXES_PER_ROOT = 1.2
+"""n errors support this many axes times √n. Further axes would each follow one error's noise."""
 SHRINKAGE = 0.3
 """Wide embeddings have many directions in which the correct rows barely vary, and those are mostly noise."""
 UNUSUAL_ROWS = 100
@@ -50,7 +52,10 @@ class Projection(NamedTuple):
             return jnp.linalg.qr(odd.T @ (odd @ axes) + 1e-3 * axes)[0]
 
         start = jnp.asarray(np.random.default_rng(0).normal(size=(width, min(AXES, width))), matrix.dtype)
-        return cls(centre, matrix @ lax.fori_loop(0, POWER_STEPS, towards_odd, start))
+        axes = lax.fori_loop(0, POWER_STEPS, towards_odd, start)
+        strongest_first = jnp.linalg.eigh((odd @ axes).T @ (odd @ axes))[1][:, ::-1]
+        supported = jnp.maximum(AXES_PER_ROOT * is_error.sum() ** 0.5, FEWEST_AXES)
+        return cls(centre, matrix @ axes @ strongest_first * (jnp.arange(axes.shape[1]) + 1 <= supported))
 
     def __call__(self, embeddings: Float[Array, "*rows width"]) -> Float[Array, "*rows axes"]:
         return (embeddings - self.centre) @ self.matrix
