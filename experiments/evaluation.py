@@ -77,7 +77,6 @@ def _collect(
             for seed in range(seeds):
                 results = cached(folder, (key, case.fingerprint(), seed), partial(run, case, seed))
                 records += [{"method": method, "case": name, "seed": seed, **result} for result in results]
-        jax.clear_caches()  # Hundreds of compiled programs would exhaust the memory maps of one process.
     return pd.DataFrame(records)
 
 
