@@ -102,7 +102,7 @@ class FormFromBehaviour:
             members &= ((skew >= self.asymmetry) & fail_more)[:, None]
 
         held = owns & (rule_grip == SPECIFIC)
-        pattern_grip = grip_of_patterns(members, units, held, jnp.isfinite(skew))
+        pattern_grip = grip_of_patterns(members, units, held, jnp.isfinite(skew), view.dimensions)
         members &= pattern_grip[:, None] >= (owns * rule_grip).max(1)
         members &= members.sum(1, keepdims=True) >= (1 if self.is_exact else FEWEST_MEMBERS)
         is_member = members.any(0)

@@ -46,6 +46,7 @@ def grip_of_patterns(
     units: Float[Array, "errors d"],
     held: Bool[Array, "errors rules"],
     has_direction: Bool[Array, " patterns"],
+    dimensions: Int[Array, ""],
 ) -> Int[Array, " patterns"]:
     """Specific if a pattern is tight, and no one specific rule holds half of its members.
 
@@ -55,5 +56,5 @@ def grip_of_patterns(
     sizes = weights.sum(1)
     coherence = ratio(((weights @ units) ** 2).sum(1) - sizes, sizes * (sizes - 1))
     is_own = 2 * (weights @ held.astype(units.dtype)).max(1) < sizes
-    is_specific = (coherence > COHERENT / units.shape[1] ** 0.5) & is_own
+    is_specific = (coherence > COHERENT / dimensions**0.5) & is_own
     return jnp.select([~has_direction, is_specific], [NO_GRIP, SPECIFIC], LOOSE).astype(jnp.int32)

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from cbslice_jax._core.data import Rows
 from cbslice_jax._core.patterns.reference import Reference
@@ -121,6 +121,11 @@ class View(NamedTuple):
             take(self.class_codes, rows.labels),
         ]
         return jnp.concatenate(parts, -1)
+
+    @property
+    def dimensions(self) -> Int[Array, ""]:
+        """How many features there are, without those of logits that never vary."""
+        return 3 * self.outlook.whitener.any(1).sum() + 4 + self.class_codes.shape[1]
 
     def known(self, is_labelled: Bool[Array, ""] | bool) -> Bool[Array, " features"]:
         """Which features say something of a row. Without its label, only the outlook does."""
