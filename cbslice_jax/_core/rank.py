@@ -16,8 +16,8 @@ from cbslice_jax._core.support.sharding import on_any_mesh
 SIZE_SCALE = 10.0
 PURITY = 0.5
 """A fix is better aimed where more rows fail, so gain grows with this power of the error rate."""
-UNCONFIRMED = 0.75
-"""A slice that may be chance accounts for only this share of the errors that it takes from a rule."""
+UNCONFIRMED = 0.5
+"""An error counts this much where its slice may be chance."""
 
 
 def _informativeness(
@@ -68,7 +68,7 @@ def rank_by_evidence(data: Data, members: Members, explanation: Explanation) -> 
 
 
 def rank_by_gain(data: Data, members: Members, explanation: Explanation) -> Float[Array, " slices"]:
-    """The errors that one fix should remove.
+    """The errors that one fix should remove, with those of a slice that is not confirmed at a half.
 
     For a rule, those beyond the usual rate, less those that other slices account for. For a
     pattern, its members times how closely they agree in direction.
@@ -76,11 +76,13 @@ def rank_by_gain(data: Data, members: Members, explanation: Explanation) -> Floa
     tested = explanation.confirmation
     assert tested is not None
     sample, slicer, dtype = data.sample, members.slicer, tested.error_rate.dtype
-    in_sample = members.in_sample.astype(dtype)
+    worth, in_sample = jnp.where(tested.confirmed, 1, UNCONFIRMED), members.in_sample.astype(dtype)
     meets = explanation.rules.matches(sample.rows.facts, sample.rows.labels).T & sample.is_error
-    is_left = jnp.where(members.in_sample, 1, 1 - jnp.where(tested.confirmed, 1, UNCONFIRMED) @ in_sample)
+    is_left = jnp.where(
+        members.in_sample, 1, 1 - jnp.where(tested.confirmed, 1, 1 - UNCONFIRMED**2) @ in_sample
+    )
     excess = (tested.error_rate - tested.usual_rate) * explanation.rule_rows
     by_rule = excess * (shares_of(meets, dtype) * is_left).sum(1)
     units = unit(members.view(slicer.selection.place(sample.rows, slicer.kinds)))
     by_pattern = members.size * length(shares_of(members.in_sample, units.dtype) @ units)[:, 0]
-    return tested.error_rate**PURITY * jnp.where(explanation.rules.is_empty, by_pattern, by_rule)
+    return worth * tested.error_rate**PURITY * jnp.where(explanation.rules.is_empty, by_pattern, by_rule)
