@@ -31,7 +31,7 @@ def embeddings() -> Iterator[Comparison]:
     for rows in SIZES:
         data = classifier(rows)
         arguments = data["embeddings"], np.eye(CLASSES)[data["labels"]], data["probabilities"]
-        peer = measure(partial(domino.fit, *arguments, COMPONENTS, GAMMA, seed=0), repeats=1)
+        peer = measure(partial(domino.fit, *arguments, COMPONENTS, GAMMA, seed=0), repeats=0)
         own = measure(partial(cb.audit, jax.random.key(0), **data))
         assert own.result.to_dict()["slices"][0]["confirmed"]
         work = f"`audit`, embeddings of {rows:,} × {WIDTH}"
