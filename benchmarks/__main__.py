@@ -29,8 +29,9 @@ def main() -> None:
 
     def comparisons() -> Iterator[timing.Cells]:
         parts = dict.fromkeys([whole.discovery, whole.command], (options.cases,))
-        parts |= dict.fromkeys([steps.ectp, steps.ecsa, steps.em, networks.cnn, networks.resnet], ())
-        parts |= {embeddings.embeddings: ()}
+        parts |= dict.fromkeys(
+            [steps.ectp, steps.ecsa, steps.em, networks.cnn, networks.resnet, embeddings.embeddings], ()
+        )
         parts |= {rules.rules: (options.peers,)} if options.peers else {}
         for part, arguments in parts.items():
             if part.__name__ not in options.skip:
