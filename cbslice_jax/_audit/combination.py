@@ -41,7 +41,9 @@ def find_combination(
         return None
     ordered = tuple(sorted(terms.items(), key=lambda term: (not term[1], term[0])))
     combined = Rules.one(-1, ordered)
-    matches, in_training = combined.matches(concepts, labels)[:, 0], None
+    # One term leaves few rows to read the others in.
+    rows = np.flatnonzero(concepts[:, ordered[0][0]] == ordered[0][1])
+    matches, in_training = rows[combined.matches(concepts[rows], labels[rows])[:, 0]], None
     if (training := training_concepts) is not None:
         in_training = int(combined.matches(as_facts(training), np.zeros(len(training), int)).sum())
-    return Combination(ordered, int(matches.sum()), int((labels[matches] == label).sum()), in_training)
+    return Combination(ordered, len(matches), int((labels[matches] == label).sum()), in_training)

@@ -7,7 +7,7 @@ from cbslice_jax._inputs.dataset import Dataset
 from cbslice_jax._inputs.predicting import spread
 
 POINTS, MIN_PER_SLICE = 2000, 20
-MOST_COLUMNS = 512
+MOST_COLUMNS, SKETCHED_AXES = 512, 12
 LAYOUT_STEPS = 60
 MAX_PLACED_SLICES = 200
 
@@ -45,7 +45,12 @@ def map_errors(data: Dataset, assignment: Int[np.ndarray, " n"]) -> list[list[fl
 
 def _main_axes(points: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m 2"]:
     """The first two principal components, each with unit variance, or zero if it has none."""
-    left, lengths, _ = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
+    centred = points - points.mean(axis=0)
+    # A full decomposition of wide rows is slow, and the picture needs only a sketch of their main directions.
+    sketch = np.random.default_rng(0).normal(size=(points.shape[1], SKETCHED_AXES))
+    for _ in range(3):
+        sketch = np.linalg.qr(centred.T @ (centred @ sketch))[0]
+    left, lengths, _ = np.linalg.svd(centred @ sketch, full_matrices=False)
     axes = (left * (lengths > 1e-9))[:, :2] * np.sqrt(len(points))
     return np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
 

@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 from cbslice_jax._core.evidence.suspects import Suspects, odd_labels
 from cbslice_jax._core.heads.base import BaseHead
 from cbslice_jax._core.interventions import num_classes, with_span
-from cbslice_jax._core.patterns.projection import Projection
+from cbslice_jax._core.patterns.projection import FITTED_CORRECT, FITTED_ERRORS, Projection, spoilt_rows
 from cbslice_jax._core.rules.rules import as_facts
 from cbslice_jax._core.rules.search import Conditions
 from cbslice_jax._core.support.blocks import (
@@ -152,6 +152,11 @@ class Sample(NamedTuple):
         return self.is_real & (self.rows.labels == self.rows.predictions)
 
 
+def _is_finite(values: Float[Array, " values"]) -> Bool[Array, ""]:
+    """Zero times NaN or infinity is NaN. A CPU adds up floats in one pass, where it would store flags."""
+    return jnp.isfinite((0 * values).sum())
+
+
 def _numbered(devices: Devices, subjects: Int[Array, " rows"]) -> Int[Array, " rows"]:
     """Numbers below the count of all rows. A row with a negative subject is its own."""
     rows = jnp.arange(len(subjects), dtype=jnp.int32)
@@ -166,11 +171,11 @@ def _sample(devices: Devices, rows: Rows, context: PyTree, chosen: Chosen, limit
 
 
 def _errors_then_correct(
-    devices: Devices, rows: Rows, context: PyTree, errors: Chosen, correct: Chosen
+    devices: Devices, rows: Rows, context: PyTree, errors: Chosen, correct: Chosen, limits: tuple[int, int]
 ) -> Sample:
-    first = _sample(devices, rows, context, errors, SAMPLED_ERRORS)
-    second = _sample(devices, rows, context, correct, SAMPLED_CORRECT)
-    places = jnp.arange(min(len(rows.labels) * devices.size, SAMPLED_ERRORS + SAMPLED_CORRECT))
+    first = _sample(devices, rows, context, errors, limits[0])
+    second = _sample(devices, rows, context, correct, limits[1])
+    places = jnp.arange(min(len(rows.labels) * devices.size, sum(limits)))
     places = jnp.where(places < first.size, places, places - first.size + len(first.is_real))
     both = jax.tree.map(lambda one, other: jnp.concatenate([one, other]), first[:2], second[:2])
     rows, context = take(both, places)
@@ -223,13 +228,13 @@ class Data:
             prediction = lax.argmax(outputs, 0, jnp.int32) if predict else row.predictions
             has_nan = jnp.isnan(row.logits).any()
             if row.embeddings is not None:
-                has_nan |= ~jnp.isfinite(row.embeddings).all()
+                has_nan |= ~_is_finite(row.embeddings)
             faults = {
                 Status.NAN_LOGITS: has_nan,
                 Status.BAD_LABELS: (jnp.minimum(row.labels, prediction) < 0)
                 | (jnp.maximum(row.labels, prediction) >= classes),
                 Status.BAD_CONCEPTS: ((row.concepts < 0) | (row.concepts > 1)).any(),
-                Status.BAD_HEAD: ~jnp.isfinite(outputs).all() & ~has_nan,
+                Status.BAD_HEAD: ~_is_finite(outputs) & ~has_nan,
             }
             return prediction, sum((flag.value * found for flag, found in faults.items()), jnp.int32(0))
 
@@ -252,13 +257,13 @@ class Data:
         if rows.subjects is not None:
             rows = rows._replace(subjects=_numbered(devices, rows.subjects))
         status |= Status.NO_ERRORS.value * (errors == 0)
-        sample = _errors_then_correct(devices, rows, context, wrong, correct)
+        sampled = functools.partial(_errors_then_correct, devices, errors=wrong, correct=correct)
         projection = None
-        if sample.rows.embeddings is not None:
-            projection = Projection.of(
-                sample.rows.embeddings, sample.is_correct, sample.is_error, SAMPLED_ERRORS
-            )
-            rows, sample = rows.projected(projection), sample._replace(rows=sample.rows.projected(projection))
+        if rows.embeddings is not None:
+            wide = sampled(rows, None, limits=(FITTED_ERRORS, FITTED_CORRECT))
+            projection = Projection.of(wide.rows.embeddings, wide.is_correct, wide.is_error)
+            rows = rows.projected(projection)
+        sample = sampled(rows, context, limits=(SAMPLED_ERRORS, SAMPLED_CORRECT))
         shared = head, classes, sizes, errors, is_annotated, conditions, sample, status, projection
         return cls(*shared, rows, usable, context, correct, wrong, devices)
 
@@ -271,6 +276,15 @@ class Data:
     def has_outputs(self) -> bool:
         """Whether there are logits or embeddings in which to seek patterns."""
         return self.head.has_concepts or self.projection is not None
+
+    @property
+    def is_usual(self) -> Bool[Array, " rows"]:
+        """The rows of `sample` that errors are measured against: correct, and not spoilt."""
+        points, is_correct = self.sample.rows.embeddings, self.sample.is_correct
+        if points is None:
+            return is_correct
+        places, is_spoilt = spoilt_rows(points, is_correct, self.errors(FITTED_ERRORS).rows.embeddings)
+        return is_correct & ~((jnp.arange(len(points))[:, None] == places) & is_spoilt).any(1)
 
     @property
     def sample_weights(self) -> Float[Array, " rows"]:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cbslice_jax._core.data import Rows
 from cbslice_jax._core.mixture.density import Mixture
-from cbslice_jax._core.patterns.grip import LOOSE, NO_GRIP
+from cbslice_jax._core.patterns.grip import NO_GRIP, SPECIFIC
 from cbslice_jax._core.patterns.view import View
 from cbslice_jax._core.rules.rules import NOT_GIVEN, Rules
 from cbslice_jax._core.rules.slips import odds_of_meeting
@@ -45,7 +45,7 @@ class Behaviour(NamedTuple):
     mixture: Mixture
     rules: Rules
     precedence: Int[Array, " slices"]
-    grip: Int[Array, " slices"]
+    grip: Float[Array, " slices"]
     slips: Float[Array, "slices conditions"]
     needs_annotations: Bool[Array, ""]
 
@@ -61,10 +61,10 @@ class Behaviour(NamedTuple):
         is_first = meets & (self.precedence == self.precedence.min(where=meets, initial=len(meets)))
         grip = self.grip.max(where=is_first, initial=NO_GRIP)
         odds = jnp.where(may_meet, 1, odds_of_meeting(self.rules, self.slips, row.facts, row.labels))
-        is_open = jnp.where(has_rule, (odds > 0) & ~meets & (grip <= LOOSE), self.grip >= grip)
+        is_open = jnp.where(has_rule, (odds > 0) & ~meets & (grip < SPECIFIC), self.grip >= grip)
         prior = jnp.log(jnp.where(has_rule & is_open, odds, 1)).astype(scores.dtype)
         rivals, background = jnp.where(is_open, scores[:-1] + prior, IMPOSSIBLE), scores[-1]
-        own = jnp.where(grip > LOOSE, jnp.logaddexp(scores[:-1], background), background)
+        own = jnp.where(grip >= SPECIFIC, jnp.logaddexp(scores[:-1], background), background)
         unclaimed = jnp.where(is_first.any(), IMPOSSIBLE, background)
         return jnp.append(jnp.where(is_first, own, rivals), unclaimed), distances
 

@@ -76,7 +76,7 @@ class FormFromBehaviour:
         meets = rules.matches(rows.facts, rows.labels) & ~rules.is_empty
         rule_grip = grip_of_rules(data, meets, self.specificity)
         owns = meets & (meets.cumsum(1) == 1) & sample.is_error[:, None]
-        is_open = is_target & ~(owns & (rule_grip == FIRM)).any(1)
+        is_open = is_target & ~(owns & (rule_grip >= FIRM)).any(1)
         is_open &= data.has_outputs
 
         # Where rules explain every error, the view is still needed to place new rows.
@@ -84,7 +84,7 @@ class FormFromBehaviour:
         narrowed = selection.place(rows, data.head.kinds)
         view = View.of(
             narrowed,
-            sample.is_correct,
+            data.is_usual,
             viewed,
             data.num_classes,
             data.is_annotated | (rows.embeddings is not None),
@@ -94,15 +94,14 @@ class FormFromBehaviour:
         features, known = view(narrowed), view.known(True)
         units, capacity = unit(features), min(self.max_errors or SAMPLED_ERRORS, SAMPLED_ERRORS)
         members, is_node = self._communities(units, is_open, sample.is_correct, capacity)
-        skew = jnp.zeros(len(members))
+        residuals = view.reference.departure(narrowed).residual
+        skew = asymmetry(residuals, members, sample, data.sample_weights, data.num_classes)
         if not self.is_exact:
-            residuals = view.reference.departure(narrowed).residual
-            skew = asymmetry(residuals, members, sample, data.sample_weights, data.num_classes)
             fail_more = _fail_more(data, view.outlook(narrowed.logits), members)
             members &= ((skew >= self.asymmetry) & fail_more)[:, None]
 
-        held = owns & (rule_grip == SPECIFIC)
-        pattern_grip = grip_of_patterns(members, units, held, jnp.isfinite(skew), view.dimensions)
+        held = owns & (jnp.floor(rule_grip) == SPECIFIC)
+        pattern_grip = grip_of_patterns(members, units, held, skew, view.dimensions)
         members &= pattern_grip[:, None] >= (owns * rule_grip).max(1)
         members &= members.sum(1, keepdims=True) >= (1 if self.is_exact else FEWEST_MEMBERS)
         is_member = members.any(0)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from cbslice_jax._core.data import Rows
-from cbslice_jax._core.patterns.whitening import whitener
+from cbslice_jax._core.patterns.whitening import scatter, whitener
 from cbslice_jax._core.support.blocks import sums_by, take
 from cbslice_jax._core.support.numerics import ratio
 
@@ -69,7 +69,7 @@ class Reference(NamedTuple):
         unusual = jnp.nan_to_num(rows.concepts - take(concepts, rows.labels)) * is_correct[:, None]
         ridge = PRIOR_ROWS * jnp.eye(concepts.shape[1], dtype=centre.dtype)
         slopes = jnp.linalg.solve(unusual.T @ unusual + ridge, unusual.T @ residuals)
-        matrix = scale[:, None] * whitener((residuals - unusual @ slopes) * scale, shares, shrinkage)
+        matrix = scale[:, None] * whitener(scatter((residuals - unusual @ slopes) * scale, shares), shrinkage)
         farthest = ratio(jnp.full_like(scale, FARTHEST_ORIGIN), scale)
         return cls(logits, concepts, slopes, centre - jnp.clip(centre, -farthest, farthest), matrix)
 

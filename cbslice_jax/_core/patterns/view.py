@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cbslice_jax._core.data import Rows
 from cbslice_jax._core.patterns.reference import Reference
-from cbslice_jax._core.patterns.whitening import whitener
+from cbslice_jax._core.patterns.whitening import scatter, whitener
 from cbslice_jax._core.support.blocks import take
 from cbslice_jax._core.support.numerics import length, ratio, shares_of, unit
 
@@ -98,7 +98,7 @@ class View(NamedTuple):
         centred = rows.logits - centre
         deviation = jnp.sqrt((correct + 0.01 * errors) @ centred**2)
         scale = jnp.where(deviation > 1e-5 * jnp.abs(centre), ratio(jnp.ones_like(deviation), deviation), 0)
-        matrix = scale[:, None] * whitener(centred * scale, correct, shrinkage)
+        matrix = scale[:, None] * whitener(scatter(centred * scale, correct), shrinkage)
         whitened = centred @ matrix
         reference = Reference.of(rows, correct, scale, classes, shrinkage)
         residual, blend, signature = reference.departure(rows)
