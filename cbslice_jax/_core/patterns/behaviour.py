@@ -64,7 +64,8 @@ class Behaviour(NamedTuple):
         is_open = jnp.where(has_rule, (odds > 0) & ~meets & (grip < SPECIFIC), self.grip >= grip)
         prior = jnp.log(jnp.where(has_rule & is_open, odds, 1)).astype(scores.dtype)
         rivals, background = jnp.where(is_open, scores[:-1] + prior, IMPOSSIBLE), scores[-1]
-        own = jnp.where(grip >= SPECIFIC, jnp.logaddexp(scores[:-1], background), background)
+        own = scores[:-1].max(where=is_first, initial=IMPOSSIBLE)
+        own = jnp.where(grip >= SPECIFIC, jnp.logaddexp(own, background), background)
         unclaimed = jnp.where(is_first.any(), IMPOSSIBLE, background)
         return jnp.append(jnp.where(is_first, own, rivals), unclaimed), distances
 

@@ -22,7 +22,7 @@ from cbslice_jax._core.patterns.mirror import asymmetry
 from cbslice_jax._core.patterns.regions import EDGE, held_out_cosines, lower_end
 from cbslice_jax._core.patterns.view import View, Weights
 from cbslice_jax._core.rules.failing import FailingRules
-from cbslice_jax._core.rules.rules import Rules
+from cbslice_jax._core.rules.rules import Rules, first_met
 from cbslice_jax._core.rules.search import conditions_met
 from cbslice_jax._core.rules.slips import are_remainders, odds_of_meeting, slips_of
 from cbslice_jax._core.select import SelectByECTP, Selection
@@ -75,7 +75,7 @@ class FormFromBehaviour:
         rules = self._rules(data, is_target, noise)
         meets = rules.matches(rows.facts, rows.labels) & ~rules.is_empty
         rule_grip = grip_of_rules(data, meets, self.specificity)
-        owns = meets & (meets.cumsum(1) == 1) & sample.is_error[:, None]
+        owns = (first_met(meets) == jnp.arange(self.capacity)) & sample.is_error[:, None]
         is_open = is_target & ~(owns & (rule_grip >= FIRM)).any(1)
         is_open &= data.has_outputs
 
@@ -132,8 +132,8 @@ class FormFromBehaviour:
         rules = conditions.rules(self.rules(conditions, errors_meet, self.capacity))
         slips = slips_of(rules, noise)
         odds = odds_of_meeting(rules, slips, errors.facts, errors.labels) * ~rules.is_empty
-        meets = (odds == 1) & is_target[:, None]
-        return rules.only(~are_remainders(meets & (meets.cumsum(1) == 1), odds, slips))
+        owns = (first_met(odds == 1) == jnp.arange(self.capacity)) & is_target[:, None]
+        return rules.only(~are_remainders(owns, odds, slips))
 
     def _communities(
         self, units: Float[Array, "rows features"], is_open: Array, is_correct: Array, capacity: int

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from cbslice_jax._core.data import Data
+from cbslice_jax._core.rules.rules import first_met
 from cbslice_jax._core.rules.search import contrast
-from cbslice_jax._core.support.blocks import sums_by, take
+from cbslice_jax._core.support.blocks import sums_by
 from cbslice_jax._core.support.numerics import ratio
 
 NO_GRIP, LOOSE, SPECIFIC, FIRM = range(4)
@@ -32,24 +33,23 @@ def grip_of_rules(data: Data, meets: Bool[Array, "rows rules"], specificity: flo
     `specificity` times the share of those classes that it covers. Its evidence is against those other rows.
     """
     labels, weights = data.sample.rows.labels, data.sample_weights
-    inside, failing = meets.astype(weights.dtype), weights * data.sample.is_error
-    class_rows = sums_by(labels, weights, data.num_classes)[:, None]
-    share = take(ratio(sums_by(labels, inside * weights[:, None], data.num_classes), class_rows), labels)
-    covered = ratio(failing @ (share * inside), failing @ inside)
-    # The classes' other rows, in the rule's proportions and without those of earlier rules. One more row
-    # fails at the overall rate, in case they are few.
-    others, correct, rate = (
-        share * (meets.cumsum(1) == 0),
-        weights - failing,
-        ratio(failing.sum(), weights.sum()),
-    )
-    odds, usual = ((failing @ each + rate) / (correct @ each + 1 - rate + 1e-6) for each in (inside, others))
-    conditions = [covered >= WHOLE_CLASSES, odds > 1, odds > specificity * covered * usual]
-    hits, size = failing @ inside, weights @ inside
-    # Unequal shares make the other rows worth fewer.
-    peers = ratio((weights @ others) ** 2, weights @ others**2)
-    gain = contrast(hits, size, hits + peers * usual / (1 + usual), size + peers)
-    return _grip(jnp.select(conditions, [LOOSE, FIRM, SPECIFIC], LOOSE), jnp.sqrt(2 * gain))
+    counted = jnp.stack([weights, weights * data.sample.is_error], 1)
+    # The classes' other rows leave out those of earlier rules too.
+    sets = jnp.stack([meets, first_met(meets) > jnp.arange(meets.shape[1])], 1)
+    by_class = sums_by(labels, sets[:, :, None] * counted[:, None, :, None], data.num_classes)
+    inside, outside = jnp.moveaxis(by_class, 0, 2)
+    share = ratio(inside[0], sums_by(labels, weights, data.num_classes)[:, None])
+    (size, hits), (others, other_hits) = inside.sum(1), (share * outside).sum(1)
+    covered = ratio((share * inside[1]).sum(0), hits)
+
+    # One more row fails at the overall rate, in case the rows are few.
+    overall = ratio(*counted.sum(0)[::-1])
+    rate, usual = (hits + overall) / (size + 1), (other_hits + overall) / (others + 1)
+    is_much_worse = rate * (1 - usual) > specificity * covered * usual * (1 - rate)
+    grade = jnp.select([covered >= WHOLE_CLASSES, rate > 0.5, is_much_worse], [LOOSE, FIRM, SPECIFIC], LOOSE)
+    # They count in the rule's proportions, and unequal shares make them worth fewer.
+    peers = ratio(others**2, (share**2 * outside[0]).sum(0))
+    return _grip(grade, jnp.sqrt(2 * contrast(hits, size, hits + peers * usual, size + peers)))
 
 
 def grip_of_patterns(

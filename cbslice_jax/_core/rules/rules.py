@@ -21,6 +21,11 @@ def as_facts(concepts: Float[Any, "*rows concepts"], metadata: Any = None) -> In
     return facts if metadata is None else xp.concatenate([facts, metadata], -1)
 
 
+def first_met(meets: Bool[Array, "rows rules"]) -> Float[Array, "rows 1"]:
+    """The index of the first rule that each row meets; infinite if it meets none."""
+    return jnp.where(meets, jnp.arange(meets.shape[1], dtype=jnp.float32), jnp.inf).min(1, keepdims=True)
+
+
 class Rules(NamedTuple):
     """Conjunctions such as "label is 2 and 1-left and not red". What is unknown matches nothing.
 
