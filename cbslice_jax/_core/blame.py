@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from cbslice_jax._core.data import Rows
 from cbslice_jax._core.heads.base import BaseHead
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.support.blocks import take
 from cbslice_jax._core.support.numerics import ratio
 

@@ -4,21 +4,22 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from cbslice_jax._core.evidence.suspects import Suspects, odd_labels
 from cbslice_jax._core.heads.base import BaseHead
 from cbslice_jax._core.interventions import num_classes, with_span
 from cbslice_jax._core.patterns.projection import FITTED_CORRECT, FITTED_ERRORS, Projection, spoilt_rows
-from cbslice_jax._core.rules.rules import as_facts
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.rules.search import Conditions
+from cbslice_jax._core.sample import SAMPLED_CORRECT, SAMPLED_ERRORS, Sample, errors_then_correct, sample_of
 from cbslice_jax._core.support.blocks import (
     Chosen,
     blocks_for,
@@ -28,11 +29,8 @@ from cbslice_jax._core.support.blocks import (
     sums_by,
     take,
 )
-from cbslice_jax._core.support.numerics import as_float, finite, shares_of
-from cbslice_jax._core.support.shapes import check_classes, check_logits, check_shape
+from cbslice_jax._core.support.numerics import finite, shares_of
 from cbslice_jax._core.support.sharding import Devices
-
-SAMPLED_ERRORS, SAMPLED_CORRECT = 4096, 12288
 
 
 class Status(enum.IntFlag):
@@ -59,99 +57,6 @@ class Status(enum.IntFlag):
     """The capacity for slices ran out, so some may be missing: raise `Config.max_slices`."""
 
 
-class Rows(NamedTuple):
-    """What is known of each row, in JAX or NumPy arrays.
-
-    Unknown annotations are NaN, and unknown classes and metadata −1. The steps also get `suspects`,
-    and their `embeddings` are those that `Data.projection` gives.
-    """
-
-    logits: Float[Any, "*rows concepts"]
-    concepts: Float[Any, "*rows concepts"]
-    labels: Int[Any, "*rows"]
-    predictions: Int[Any, "*rows"]
-    metadata: Int[Any, "*rows tests"] | None = None
-    subjects: Int[Any, "*rows"] | None = None
-    assignment: Int[Any, "*rows"] | None = None
-    embeddings: Float[Any, "*rows width"] | None = None
-    suspects: Any = None
-
-    @property
-    def facts(self) -> Int[Array, "*rows facts"]:
-        return as_facts(self.concepts, self.metadata)
-
-    def projected(self, projection: Projection) -> Self:
-        assert self.embeddings is not None
-        return self._replace(embeddings=projection(self.embeddings))
-
-    @classmethod
-    def checked(
-        cls,
-        concept_logits: ArrayLike,
-        concepts: ArrayLike | None,
-        labels: ArrayLike | None,
-        predictions: ArrayLike | None,
-        metadata: ArrayLike | None,
-        subjects: ArrayLike | None = None,
-        assignment: ArrayLike | None = None,
-        embeddings: ArrayLike | None = None,
-    ) -> Self:
-        """Checks shapes, casts, and marks whatever is `None` as unknown."""
-        check_logits(concept_logits)
-        logits = as_float(concept_logits)
-        check_shape("concepts", concepts, *logits.shape)
-        check_classes("labels", labels, len(logits))
-        check_classes("predictions", predictions, len(logits))
-        check_shape("subjects", subjects, len(logits))
-        check_shape("assignment", assignment, len(logits))
-        if subjects is not None and not jnp.issubdtype(jnp.result_type(subjects), jnp.integer):
-            raise ValueError("`subjects` must be integers; `audit` takes names as well.")
-        if embeddings is not None:
-            check_shape("embeddings", embeddings, len(logits), jnp.shape(embeddings)[-1])
-            embeddings = jnp.asarray(embeddings, logits.dtype)
-        if metadata is not None:
-            check_shape("metadata", metadata, len(logits), jnp.shape(metadata)[-1])
-            metadata = jnp.nan_to_num(metadata, nan=-1).astype(jnp.int8)
-
-        def as_classes(values: ArrayLike | None) -> Int[Array, " rows"]:
-            if values is None:
-                return jnp.full_like(logits[:, 0], -1, jnp.int32)
-            values = jnp.ravel(values)
-            return jnp.where(values == values.astype(jnp.int32), values.astype(jnp.int32), -1)
-
-        subjects = None if subjects is None else jnp.asarray(subjects).astype(int)
-        given = None if assignment is None else as_classes(assignment)
-        known = jnp.full_like(logits, jnp.nan) if concepts is None else jnp.asarray(concepts, logits.dtype)
-        return cls(
-            logits, known, as_classes(labels), as_classes(predictions), metadata, subjects, given, embeddings
-        )
-
-
-class Sample(NamedTuple):
-    """A bounded number of rows, the same on every device. The first `size` are real, and the rest zeros."""
-
-    rows: Rows
-    context: PyTree
-    size: Int[Array, ""]
-
-    @property
-    def is_real(self) -> Bool[Array, " rows"]:
-        return jnp.arange(len(self.rows.labels)) < self.size
-
-    @property
-    def shares(self) -> Float[Array, " rows"]:
-        """Weights that make `shares @ values` the mean over the real rows."""
-        return shares_of(self.is_real, self.rows.logits.dtype)
-
-    @property
-    def is_error(self) -> Bool[Array, " rows"]:
-        return self.is_real & (self.rows.labels != self.rows.predictions)
-
-    @property
-    def is_correct(self) -> Bool[Array, " rows"]:
-        return self.is_real & (self.rows.labels == self.rows.predictions)
-
-
 def _is_finite(values: Float[Array, " values"]) -> Bool[Array, ""]:
     """Zero times NaN or infinity is NaN. A CPU adds up floats in one pass, where it would store flags."""
     return jnp.isfinite((0 * values).sum())
@@ -162,24 +67,6 @@ def _numbered(devices: Devices, subjects: Int[Array, " rows"]) -> Int[Array, " r
     rows = jnp.arange(len(subjects), dtype=jnp.int32)
     subjects = jnp.where(subjects < 0, -1 - rows - devices.before(jnp.int32(len(rows))), subjects)
     return jnp.searchsorted(jnp.sort(devices.gathered(subjects)), subjects).astype(jnp.int32)
-
-
-def _sample(devices: Devices, rows: Rows, context: PyTree, chosen: Chosen, limit: int | None) -> Sample:
-    most = len(chosen.order) * devices.size
-    (rows, context), size = devices.sample((rows, context), chosen, min(most, limit or most))
-    return Sample(rows._replace(logits=finite(rows.logits)), context, size)
-
-
-def _errors_then_correct(
-    devices: Devices, rows: Rows, context: PyTree, errors: Chosen, correct: Chosen, limits: tuple[int, int]
-) -> Sample:
-    first = _sample(devices, rows, context, errors, limits[0])
-    second = _sample(devices, rows, context, correct, limits[1])
-    places = jnp.arange(min(len(rows.labels) * devices.size, sum(limits)))
-    places = jnp.where(places < first.size, places, places - first.size + len(first.is_real))
-    both = jax.tree.map(lambda one, other: jnp.concatenate([one, other]), first[:2], second[:2])
-    rows, context = take(both, places)
-    return Sample(rows, context, first.size + second.size)
 
 
 @jax.tree_util.register_dataclass
@@ -257,7 +144,7 @@ class Data:
         if rows.subjects is not None:
             rows = rows._replace(subjects=_numbered(devices, rows.subjects))
         status |= Status.NO_ERRORS.value * (errors == 0)
-        sampled = functools.partial(_errors_then_correct, devices, errors=wrong, correct=correct)
+        sampled = functools.partial(errors_then_correct, devices, errors=wrong, correct=correct)
         projection = None
         if rows.embeddings is not None:
             wide = sampled(rows, None, limits=(FITTED_ERRORS, FITTED_CORRECT))
@@ -308,11 +195,11 @@ class Data:
 
     def errors(self, limit: int | None = 4096) -> Sample:
         """All misclassified rows, or `limit` of them from all over the data."""
-        return _sample(self._devices, self.rows, self._context, self._errors, limit)
+        return sample_of(self._devices, self.rows, self._context, self._errors, limit)
 
     def correct(self, limit: int | None = 4096) -> Sample:
         """The same for the rows that the model gets right."""
-        return _sample(self._devices, self.rows, self._context, self._correct, limit)
+        return sample_of(self._devices, self.rows, self._context, self._correct, limit)
 
     def over_errors[T, U](
         self,

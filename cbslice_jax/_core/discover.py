@@ -11,7 +11,7 @@ import optax
 from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from cbslice_jax._core.config import Config, Recipe
-from cbslice_jax._core.data import Data, Rows
+from cbslice_jax._core.data import Data
 from cbslice_jax._core.evidence.causes import diagnose, harm_of
 from cbslice_jax._core.evidence.corrections import Corrections
 from cbslice_jax._core.given import FormAsGiven
@@ -19,6 +19,7 @@ from cbslice_jax._core.heads.base import BaseHead
 from cbslice_jax._core.interventions import prepare
 from cbslice_jax._core.members import Members
 from cbslice_jax._core.mixture.loss import Losses
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.slices import Diagnostics, Slices
 from cbslice_jax._core.support.numerics import full_precision
 from cbslice_jax._core.support.padding import pad_rows, padded_size

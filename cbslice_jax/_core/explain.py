@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax, nn
 from jaxtyping import Array, Bool, Float, Int
 
-from cbslice_jax._core.data import Data, Rows
+from cbslice_jax._core.data import Data
 from cbslice_jax._core.interventions import expected_change
 from cbslice_jax._core.members import Members, readings
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.rules.failing import LEAST_LIFT
 from cbslice_jax._core.rules.rules import Rules
 from cbslice_jax._core.rules.search import Conditions

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from cbslice_jax._core.data import Data, Rows
+from cbslice_jax._core.data import Data
 from cbslice_jax._core.mixture.density import Mixture
 from cbslice_jax._core.mixture.loss import Losses
 from cbslice_jax._core.patterns.behaviour import Behaviour
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.select import Selection
 
 

@@ -5,9 +5,10 @@ import dataclasses
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
-from cbslice_jax._core.data import Data, Rows
+from cbslice_jax._core.data import Data
 from cbslice_jax._core.fit import Fit
 from cbslice_jax._core.members import Moments
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.select import Selection
 
 

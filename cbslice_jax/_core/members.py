@@ -9,13 +9,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
 from cbslice_jax._core.blame import blame
-from cbslice_jax._core.data import Data, Rows
+from cbslice_jax._core.data import Data
 from cbslice_jax._core.heads.kinds import Kinds
 from cbslice_jax._core.mixture.density import Mixture, moments
 from cbslice_jax._core.patterns.behaviour import Behaviour
 from cbslice_jax._core.patterns.reference import class_means
 from cbslice_jax._core.patterns.regions import Regions
 from cbslice_jax._core.patterns.view import View
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.rules.rules import Rules
 from cbslice_jax._core.rules.search import pack_by
 from cbslice_jax._core.select import Selection

@@ -13,6 +13,7 @@ from cbslice_jax._core.heads.dense import LinearHead, MLPHead
 from cbslice_jax._core.heads.wrapped import Head
 from cbslice_jax._core.interventions import prepare
 from cbslice_jax._core.support import optimisers
+from cbslice_jax._core.support.blocks import sums_by
 from cbslice_jax._core.support.numerics import finite, full_precision, ratio
 from cbslice_jax._core.support.shapes import check_classes, check_shape
 from cbslice_jax._core.support.sharding import on_any_mesh
@@ -82,7 +83,7 @@ def _refit_if_safe(
 ) -> tuple[LinearHead | MLPHead, Bool[Array, " classes"]]:
     weights = jnp.ones(len(labels)) if weights is None else weights
     classes = max(jnp.shape(head.weight)[1], 2)
-    has_rows = jax.ops.segment_sum(jnp.int32(weights > 0), labels.ravel().astype(jnp.int32), classes) > 0
+    has_rows = sums_by(labels.ravel().astype(jnp.int32), jnp.int32(weights > 0), classes) > 0
     # Without any weight, only the pull of the old head is left.
     weights = jnp.where(has_rows.all(), weights, 0)
     return fit_last_layer(head, concept_logits, labels, weights, stiffness, steps, optimizer), has_rows

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from cbslice_jax._core.data import Data, Rows
+from cbslice_jax._core.data import Data
 from cbslice_jax._core.heads.kinds import Kinds
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.support.blocks import rows_per_block, sum_blocks, sums_by
 from cbslice_jax._core.support.numerics import ratio
 

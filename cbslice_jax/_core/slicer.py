@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from cbslice_jax._core.data import Rows
 from cbslice_jax._core.heads.kinds import Kinds
 from cbslice_jax._core.mixture.density import Mixture
 from cbslice_jax._core.patterns.behaviour import Behaviour
 from cbslice_jax._core.patterns.projection import Projection
 from cbslice_jax._core.patterns.regions import NOWHERE, Regions
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.rules.rules import NOT_GIVEN, Rules
 from cbslice_jax._core.select import Selection
 from cbslice_jax._core.support.blocks import map_rows, rows_per_block, take

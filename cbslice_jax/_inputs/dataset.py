@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int, PyTree
 
-from cbslice_jax._core.data import Rows
 from cbslice_jax._core.heads.absent import NoHead
 from cbslice_jax._core.heads.base import BaseHead, Inputs
 from cbslice_jax._core.heads.callables import copy_arrays, freeze
@@ -15,6 +14,7 @@ from cbslice_jax._core.heads.dense import LinearHead, MLPHead
 from cbslice_jax._core.heads.kinds import check_groups
 from cbslice_jax._core.heads.wrapped import Head
 from cbslice_jax._core.interventions import SPAN_ROWS
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.rules.rules import as_facts
 from cbslice_jax._core.support.shapes import check_context, one_row
 from cbslice_jax._inputs import values

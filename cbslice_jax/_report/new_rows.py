@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from cbslice_jax._core.data import Rows
 from cbslice_jax._core.heads.base import BaseHead
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.slicer import Slicer, assign, covers
 from cbslice_jax._core.support.padding import pad_rows
 from cbslice_jax._inputs import values

@@ -3,16 +3,19 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from scipy.stats import norm
 from sklearn.metrics import adjusted_rand_score
 
-from cbslice_jax._core.data import Rows, Sample
 from cbslice_jax._core.mixture.density import Mixture
 from cbslice_jax._core.patterns.behaviour import log_joint
 from cbslice_jax._core.patterns.communities import Communities
 from cbslice_jax._core.patterns.mirror import asymmetry
+from cbslice_jax._core.patterns.projection import Projection, spoilt_rows
 from cbslice_jax._core.patterns.regions import held_out_cosines
 from cbslice_jax._core.patterns.whitening import whitener
+from cbslice_jax._core.rows import Rows
+from cbslice_jax._core.sample import Sample
 from cbslice_jax._core.support.numerics import full_precision
 
 RNG = np.random.default_rng(0)
@@ -44,7 +47,7 @@ def test_a_member_does_not_shape_the_region_that_it_is_measured_against():
 
 def test_whitened_rows_have_unit_covariance():
     rows = np.float32(RNG.normal(size=(500, 4)) @ RNG.normal(size=(4, 4)))
-    whitened = rows @ run(whitener, rows, np.full(500, 1 / 500, np.float32), 0.0)
+    whitened = rows @ run(whitener, rows.T @ rows / 500, 0.0)
     np.testing.assert_allclose(whitened.T @ whitened / 500, np.eye(4), atol=1e-3)
 
 
@@ -65,3 +68,29 @@ def test_a_cause_has_no_mirror_image_and_heavy_noise_has_one():
     sample = Sample(Rows(residuals, residuals, np.zeros(2000, int), np.zeros(2000, int)), None, 2000)
     noise, cause = run(lambda *rows: asymmetry(*rows, jnp.ones(2000), 2), residuals, members, sample)
     assert abs(noise) < 2.5 < 4 < cause
+
+
+def spoilt_embeddings(errors):
+    """A cause shifts the errors, which come first, and the 100 correct rows after them, along one axis."""
+    embeddings = np.random.default_rng(0).normal(size=(1000, 40)).astype(np.float32)
+    embeddings[: errors + 100, 0] += 8
+    return embeddings, np.arange(1000) >= errors, np.arange(1000) < errors
+
+
+def test_the_correct_rows_that_a_cause_spoils_are_found():
+    embeddings, is_correct, is_error = spoilt_embeddings(25)
+    places, is_spoilt = run(spoilt_rows, embeddings, is_correct, embeddings[is_error])
+    assert set(places[:100]) == set(range(25, 125))
+    assert is_spoilt.sum() == int(0.15 * 975)
+
+
+def test_spoilt_rows_do_not_shrink_their_cause():
+    """Whitened by all correct rows, the shift of 8 would come out below 4."""
+    embeddings, is_correct, is_error = spoilt_embeddings(25)
+    points = run(lambda *rows: Projection.of(*rows)(rows[0]), embeddings, is_correct, is_error)
+    assert abs(points[:25, 0].mean() - points[125:, 0].mean()) > 6
+
+
+@pytest.mark.parametrize(("errors", "axes"), [(2, 4), (30, 6), (110, 12), (800, 32)])
+def test_the_axes_grow_with_the_root_of_the_errors(errors, axes):
+    assert run(Projection.of, *spoilt_embeddings(errors)).matrix.any(0).sum() == axes

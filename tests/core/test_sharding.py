@@ -16,7 +16,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import cbslice_jax as cb
-from cbslice_jax._core.data import SAMPLED_CORRECT
+from cbslice_jax._core.sample import SAMPLED_CORRECT
 from tests.fixtures.planted import HEAD, WEIGHT, planted
 
 KEY = jax.random.key(0)

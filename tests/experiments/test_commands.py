@@ -14,7 +14,7 @@ from flax import nnx
 import cbslice_jax as cb
 import experiments
 from cbslice_jax import models
-from experiments import ablations, compare, evaluation, images, make_cases, new_rows, sweep
+from experiments import ablations, compare, evaluation, images, make_cases, new_rows, settings, sweep
 from experiments.case import Case
 from experiments.slicing import METRICS
 
@@ -94,17 +94,23 @@ def test_the_sweep_stops_each_case_where_its_own_loss_levels_off():
     assert list(level.index) == [("a", 5), ("b", 10)]
 
 
-@pytest.mark.parametrize("method", ["default", "paper"])
-def test_ablations_score_every_configuration(case_folder, folders, tmp_path, monkeypatch, method):
+def test_ablations_score_every_configuration(case_folder, folders, tmp_path, monkeypatch):
     """Compiling them all would take minutes, so each is scored as the default."""
     seen, run = set(), evaluation.run_cbslice
     monkeypatch.setattr(
         evaluation, "run_cbslice", lambda config, *more: seen.add(config) or run(cb.Config(), *more)
     )
-    ablations.main([method, case_folder, *folders, "--seeds=1"])
-    configs = getattr(ablations, method.upper())
-    assert len(seen) == len(configs)
-    assert list(read_scores(tmp_path, f"{method}_ablations")["method"].unique()) == list(configs)
+    ablations.main([case_folder, *folders, "--seeds=1"])
+    assert len(seen) == len(ablations.PAPER)
+    assert list(read_scores(tmp_path, "paper_ablations")["method"].unique()) == list(ablations.PAPER)
+
+
+def test_traced_settings_take_effect_in_one_program(case_folder, folders, tmp_path, monkeypatch):
+    changes = {settings.FULL: {}, "no rules": {"brevity": 1e9}}
+    monkeypatch.setattr(settings, "CHANGES", changes)
+    settings.main([case_folder, *folders])
+    has_rules = read_scores(tmp_path, "settings").groupby("method")["Conditions in a rule"].count() > 0
+    assert has_rules.to_dict() == {settings.FULL: True, "no rules": False}
 
 
 def test_new_rows_are_scored_for_each_case(case_folder, folders, tmp_path):

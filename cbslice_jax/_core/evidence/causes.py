@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from cbslice_jax._core.data import Data, Rows
+from cbslice_jax._core.data import Data
 from cbslice_jax._core.evidence.corrections import NAMES, Corrections
 from cbslice_jax._core.members import Members
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.rules.rules import Rules
 from cbslice_jax._core.support.blocks import take
 from cbslice_jax._core.support.numerics import ratio, shares_of

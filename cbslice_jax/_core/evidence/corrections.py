@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt32
 
-from cbslice_jax._core.data import Data, Rows
+from cbslice_jax._core.data import Data
 from cbslice_jax._core.evidence.suspects import annotation_hashes
 from cbslice_jax._core.heads.kinds import Kinds
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.support.blocks import sums_by, take
 from cbslice_jax._core.support.numerics import ratio
 

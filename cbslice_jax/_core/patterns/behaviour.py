@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from cbslice_jax._core.data import Rows
 from cbslice_jax._core.mixture.density import Mixture
 from cbslice_jax._core.patterns.grip import NO_GRIP, SPECIFIC
 from cbslice_jax._core.patterns.view import View
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.rules.rules import NOT_GIVEN, Rules
 from cbslice_jax._core.rules.slips import odds_of_meeting
 from cbslice_jax._core.support.numerics import IMPOSSIBLE

@@ -9,7 +9,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from cbslice_jax._core.data import SAMPLED_ERRORS, Data, Status
+from cbslice_jax._core.data import Data, Status
 from cbslice_jax._core.evidence.corrections import Corrections
 from cbslice_jax._core.fit import Fit, auxiliary_targets
 from cbslice_jax._core.mixture.density import Mixture
@@ -25,6 +25,7 @@ from cbslice_jax._core.rules.failing import FailingRules
 from cbslice_jax._core.rules.rules import Rules, first_met
 from cbslice_jax._core.rules.search import conditions_met
 from cbslice_jax._core.rules.slips import are_remainders, odds_of_meeting, slips_of
+from cbslice_jax._core.sample import SAMPLED_ERRORS
 from cbslice_jax._core.select import SelectByECTP, Selection
 from cbslice_jax._core.support.blocks import choose, take
 from cbslice_jax._core.support.numerics import IMPOSSIBLE, ratio, unit
@@ -114,7 +115,8 @@ class FormFromBehaviour:
         split = self.capacity
         by_rule = Mixture(jnp.log((sizes[:split] + 0.5) / (count + 1)), means[:split], variances[:split])
         log_weights = self._log_weights(sizes[split:], has_room=rules.is_empty.any())
-        start = Mixture(log_weights, means[split:], variances[split:])
+        # The background has no direction. At the errors' mean, it would draw the largest pattern's members.
+        start = Mixture(log_weights, means[split:].at[-1].set(0), variances[split:])
         order = _spread_order(members, features, is_fitted)[:capacity]
         targets = auxiliary_targets(self.training.auxiliary, data, selection, take(rows, order))
         patterns, losses, diverged = self._train(key, start, (take(features, order), targets), known, count)

@@ -7,8 +7,8 @@ rows that it takes the harmful way are errors that look alike, but nothing sets 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from cbslice_jax._core.data import Sample
 from cbslice_jax._core.patterns.regions import held_out_cosines, lower_end
+from cbslice_jax._core.sample import Sample
 from cbslice_jax._core.support.blocks import sums_by, take
 from cbslice_jax._core.support.numerics import length, ratio, unit
 

@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from cbslice_jax._core.data import Rows
 from cbslice_jax._core.patterns.whitening import scatter, whitener
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.support.blocks import sums_by, take
 from cbslice_jax._core.support.numerics import ratio
 

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from cbslice_jax._core.data import Rows
 from cbslice_jax._core.patterns.reference import Reference
 from cbslice_jax._core.patterns.whitening import scatter, whitener
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.support.blocks import take
 from cbslice_jax._core.support.numerics import length, ratio, shares_of, unit
 

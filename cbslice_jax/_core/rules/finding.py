@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, Bool, Int
 
-from cbslice_jax._core.data import SAMPLED_ERRORS
 from cbslice_jax._core.rules.failing import FailingRules
 from cbslice_jax._core.rules.rules import Rules
 from cbslice_jax._core.rules.search import Conditions, conditions_met
+from cbslice_jax._core.sample import SAMPLED_ERRORS
 from cbslice_jax._core.support.blocks import choose
 from cbslice_jax._core.support.numerics import full_precision
 from cbslice_jax._core.support.sharding import Devices, per_device

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 lazy from orbax.checkpoint import v1 as orbax
 
-from cbslice_jax._core.data import Rows
 from cbslice_jax._core.heads.kinds import Kinds
 from cbslice_jax._core.mixture.density import Mixture
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.rules.rules import Rules
 from cbslice_jax._core.select import Selection
 from cbslice_jax._core.slicer import Verdict, gaussian_scores

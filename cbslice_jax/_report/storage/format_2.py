@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from cbslice_jax._core.data import Rows
 from cbslice_jax._core.heads.kinds import Kinds
 from cbslice_jax._core.mixture.density import Mixture
 from cbslice_jax._core.patterns.reference import split
+from cbslice_jax._core.rows import Rows
 from cbslice_jax._core.rules.rules import MAX_CONDITIONS, NOT_GIVEN, Rules
 from cbslice_jax._core.select import Selection
 from cbslice_jax._core.slicer import Verdict, gaussian_scores
