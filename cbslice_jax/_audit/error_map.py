@@ -29,7 +29,7 @@ def map_errors(data: Dataset, assignment: Int[np.ndarray, " n"]) -> list[list[fl
     ]
     # arcsinh keeps a few extreme logits from deciding the picture.
     places = data.rows.logits if data.rows.embeddings is None else data.rows.embeddings[:, :MOST_COLUMNS]
-    features = [np.arcsinh(places[rows].astype(float)) for rows in groups]
+    features = [np.arcsinh(places[rows]).astype(float) for rows in groups]
     radii = np.sqrt(sizes / sizes.sum() + 0.1 / len(sizes)) * 0.8
     centres = _separate(_main_axes(np.stack([each.mean(axis=0) for each in features])), radii)
     islands = [
