@@ -117,9 +117,9 @@ def fit_last_layer(
     before, targets = values @ weight + bias, labels.ravel().astype(jnp.int32)
 
     def loss(change: Float[Array, "features outputs"]) -> Float[Array, ""]:
-        losses = optax.softmax_cross_entropy_with_integer_labels(
-            two_or_more(before + features @ change), targets
-        )
+        scores = two_or_more(before + features @ change)
+        # With integer labels, the gradient would be a scatter.
+        losses = optax.softmax_cross_entropy(scores, jax.nn.one_hot(targets, scores.shape[1]))
         return (weights * losses).sum(where=weights > 0) + stiffness / 2 * jnp.sum(change**2)
 
     def step(_: object, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
