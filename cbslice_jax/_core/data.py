@@ -148,6 +148,7 @@ class Data:
         projection = None
         if rows.embeddings is not None:
             wide = sampled(rows, None, limits=(FITTED_ERRORS, FITTED_CORRECT))
+            assert wide.rows.embeddings is not None
             projection = Projection.of(wide.rows.embeddings, wide.is_correct, wide.is_error)
             rows = rows.projected(projection)
         sample = sampled(rows, context, limits=(SAMPLED_ERRORS, SAMPLED_CORRECT))
@@ -168,9 +169,10 @@ class Data:
     def is_usual(self) -> Bool[Array, " rows"]:
         """The rows of `sample` that errors are measured against: correct, and not spoilt."""
         points, is_correct = self.sample.rows.embeddings, self.sample.is_correct
-        if points is None:
+        errors = self.errors(FITTED_ERRORS).rows.embeddings
+        if points is None or errors is None:
             return is_correct
-        places, is_spoilt = spoilt_rows(points, is_correct, self.errors(FITTED_ERRORS).rows.embeddings)
+        places, is_spoilt = spoilt_rows(points, is_correct, errors)
         return is_correct & ~((jnp.arange(len(points))[:, None] == places) & is_spoilt).any(1)
 
     @property

@@ -41,15 +41,15 @@ def test_patterns(data: Data, members: Members, is_pattern: Bool[Array, " slices
     units, level = unit(slicer.regions.outlook(narrowed.logits)), _sureness(data)
     residuals = members.view.reference.departure(narrowed).residual
 
-    # Rows and errors, first as sampled and then as they stand for all rows.
-    counts = jnp.stack([sample.is_real, sample.is_error, weights, weights * sample.is_error], 1)
+    independence = sample.is_real.astype(units.dtype)
+    if (subjects := sample.rows.subjects) is not None:
+        independence = ratio(independence, take(sums_by(subjects, independence, data.num_rows), subjects))
+    # Rows and errors: first with each subject counted once, as it is bet on, then as they stand for all rows.
+    counts = jnp.stack([independence, independence * sample.is_error, weights, weights * sample.is_error], 1)
     levels = jax.nn.one_hot(level, len(QUANTILES) + 1, dtype=units.dtype)
     by_level = (levels[..., None] * counts[:, None]).reshape(len(units), -1)
     everywhere = (levels.T @ counts).reshape(-1, 2, 2)
     overall = (everywhere[..., 1] + 0.5) / (everywhere[..., 0] + 1)
-    independence = sample.is_real.astype(units.dtype)
-    if (subjects := sample.rows.subjects) is not None:
-        independence = ratio(independence, take(sums_by(subjects, independence, data.num_rows), subjects))
 
     def count(index: Int[Array, ""]) -> tuple[Tally, Float[Array, " levels"], Int[Array, " starts"], Array]:
         own = take(members.in_sample, index)
