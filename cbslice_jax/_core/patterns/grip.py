@@ -27,7 +27,7 @@ def _grip(grade: Int[Array, " slices"], deviations: Float[Array, " slices"]) -> 
 
 
 def grip_of_rules(data: Data, meets: Bool[Array, "rows rules"], specificity: float) -> Float[Array, " rules"]:
-    """Firm if most of a rule's rows fail, and loose if it mostly names classes.
+    """Firm if most of a rule's rows fail; and loose, with no evidence, if it mostly names classes.
 
     Otherwise it is specific if its odds of failing, over those of its classes' other rows, are
     `specificity` times the share of those classes that it covers. Its evidence is against those other rows.
@@ -49,7 +49,8 @@ def grip_of_rules(data: Data, meets: Bool[Array, "rows rules"], specificity: flo
     grade = jnp.select([covered >= WHOLE_CLASSES, rate > 0.5, is_much_worse], [LOOSE, FIRM, SPECIFIC], LOOSE)
     # They count in the rule's proportions, and unequal shares make them worth fewer.
     peers = ratio(others**2, (share**2 * outside[0]).sum(0))
-    return _grip(grade, jnp.sqrt(2 * contrast(hits, size, hits + peers * usual, size + peers)))
+    gain = contrast(hits, size, hits + peers * usual, size + peers)
+    return _grip(grade, jnp.sqrt(2 * gain) * (covered < WHOLE_CLASSES))
 
 
 def grip_of_patterns(
