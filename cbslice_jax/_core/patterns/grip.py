@@ -17,6 +17,8 @@ from cbslice_jax._core.support.numerics import ratio
 NO_GRIP, LOOSE, SPECIFIC, FIRM = range(4)
 WHOLE_CLASSES = 0.6
 """A rule that covers this share of its classes' rows says little more than their names."""
+NARROW = 0.3
+"""Evidence counts only below this share. A wider rule holds so much of any cause that it fails through it."""
 COHERENT = 3.0
 """In d dimensions, a pattern is tight if the mean cosine between two members exceeds this / √d."""
 
@@ -27,7 +29,7 @@ def _grip(grade: Int[Array, " slices"], deviations: Float[Array, " slices"]) -> 
 
 
 def grip_of_rules(data: Data, meets: Bool[Array, "rows rules"], specificity: float) -> Float[Array, " rules"]:
-    """Firm if most of a rule's rows fail; and loose, with no evidence, if it mostly names classes.
+    """Firm if most of a rule's rows fail, and loose if it mostly names classes.
 
     Otherwise it is specific if its odds of failing, over those of its classes' other rows, are
     `specificity` times the share of those classes that it covers. Its evidence is against those other rows.
@@ -50,7 +52,7 @@ def grip_of_rules(data: Data, meets: Bool[Array, "rows rules"], specificity: flo
     # They count in the rule's proportions, and unequal shares make them worth fewer.
     peers = ratio(others**2, (share**2 * outside[0]).sum(0))
     gain = contrast(hits, size, hits + peers * usual, size + peers)
-    return _grip(grade, jnp.sqrt(2 * gain) * (covered < WHOLE_CLASSES))
+    return _grip(grade, jnp.sqrt(2 * gain) * (covered < NARROW))
 
 
 def grip_of_patterns(
