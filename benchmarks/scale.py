@@ -13,7 +13,12 @@ from benchmarks.synthetic import outputs
 from benchmarks.timing import Cells
 
 HEADER = "Rows × concepts, classes", "Seconds", "Peak host memory, GB"
-SIZES = ("audit", 10**5, 112, 200), ("audit", 10**6, 112, 200), ("repair", 30_000, 112, 2000)
+SIZES = (
+    ("audit", 10**5, 112, 200),
+    ("audit", 10**6, 112, 200),
+    ("audit", 30_000, 1120, 200),
+    ("repair", 30_000, 112, 2000),
+)
 
 
 def scale() -> Iterator[Cells]:

@@ -1,15 +1,18 @@
 """The parts of the default's second step, each against an independent answer."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.stats import norm
+from scipy.stats import chi2_contingency, norm
 from sklearn.metrics import adjusted_rand_score
 
 from cbslice_jax._core.mixture.density import Mixture
 from cbslice_jax._core.patterns.behaviour import log_joint
 from cbslice_jax._core.patterns.communities import Communities
+from cbslice_jax._core.patterns.grip import FIRM, LOOSE, SPECIFIC, grip_of_rules
 from cbslice_jax._core.patterns.mirror import asymmetry
 from cbslice_jax._core.patterns.projection import Projection, spoilt_rows
 from cbslice_jax._core.patterns.regions import held_out_cosines
@@ -94,3 +97,18 @@ def test_spoilt_rows_do_not_shrink_their_cause():
 @pytest.mark.parametrize(("errors", "axes"), [(2, 4), (30, 6), (110, 12), (800, 32)])
 def test_the_axes_grow_with_the_root_of_the_errors(errors, axes):
     assert run(Projection.of, *spoilt_embeddings(errors)).matrix.any(0).sum() == axes
+
+
+@pytest.mark.parametrize(
+    ("size", "hits", "grade"), [(200, 40, LOOSE), (50, 20, SPECIFIC), (50, 40, FIRM), (400, 80, LOOSE)]
+)
+def test_a_narrow_rules_evidence_is_the_g_test_within_its_class(size, hits, grade):
+    """The rule's class has 1,000 rows, and 50 errors outside the rule. The other class plays no part."""
+    rows = np.arange(2000)
+    is_error = (rows < hits) | (rows >= 950) & (rows < 1100)
+    sample = SimpleNamespace(rows=SimpleNamespace(labels=rows // 1000), is_error=is_error)
+    data = SimpleNamespace(sample=sample, sample_weights=np.ones(2000, np.float32), num_classes=2)
+    found, fraction = divmod(run(lambda meets: grip_of_rules(data, meets, 40), rows[:, None] < size)[0], 1)
+    table = [[hits, size - hits], [50, 950 - size]]
+    g_test = chi2_contingency(table, correction=False, lambda_="log-likelihood").statistic
+    assert (found, 1000 * fraction) == (grade, pytest.approx(g_test**0.5 * (size < 300), rel=0.01))
