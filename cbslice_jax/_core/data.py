@@ -167,7 +167,7 @@ class Data:
 
     @property
     def is_usual(self) -> Bool[Array, " rows"]:
-        """The rows of `sample` that errors are measured against: correct, and not spoilt."""
+        """The rows of `sample` that set the whitening: correct, and not spoilt."""
         points, is_correct = self.sample.rows.embeddings, self.sample.is_correct
         errors = self.errors(FITTED_ERRORS).rows.embeddings
         if points is None or errors is None:

@@ -111,7 +111,9 @@ class Members:
             behaviour, view, rules = model, model.view, model.rules
         else:
             behaviour, rules = None, Rules.none(len(model.means))
-            view = View.of(narrowed, data.is_usual, sample.is_error, classes, data.is_annotated)
+            view = View.of(
+                narrowed, sample.is_correct, data.is_usual, sample.is_error, classes, data.is_annotated
+            )
         slices = len(rules.label)
         slicer = Slicer(selection, kinds, model, behaviour, jnp.zeros(slices), rules, None, data.projection)  # type: ignore[arg-type]
         moments = Moments.of(data, selection, slices)

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import softmax
 
 import cbslice_jax as cb
+from experiments.false_alarms import confirms_embeddings
 from tests.fixtures import signs
 
 KEY, ROWS = jax.random.key(0), 2000
@@ -104,3 +105,7 @@ def test_a_probability_serves_as_the_prediction_and_its_threshold_is_stated():
 def test_mistakes_are_named(changes, message):
     with pytest.raises(ValueError, match=message):
         cb.audit(KEY, **classifier() | changes)
+
+
+def test_embeddings_that_are_only_noise_are_rarely_confirmed():
+    assert sum(confirms_embeddings(np.random.default_rng(seed)) for seed in range(20)) <= 1

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy.special import log_ndtr
 from jaxtyping import Array, Bool, Float, Int
 
 from cbslice_jax._core.data import Data
@@ -75,6 +76,9 @@ def test_patterns(data: Data, members: Members, is_pattern: Bool[Array, " slices
 
     winnings = for_each(log_winnings, skew >= LEAST_ASYMMETRY, block=1)
     log_p = jnp.log(jnp.maximum(sample.is_error.sum(), 1) / PATTERNS_SHARE) - winnings
+    if data.projection is not None:
+        # The axes were fitted to the errors, which favours the bets. It favours a mirror image just as much.
+        log_p = jnp.maximum(log_p, log_ndtr(-skew) + jnp.log(is_pattern.sum() / PATTERNS_SHARE))
     return jax.tree.map(jnp.float32, tally._replace(log_p=jnp.minimum(log_p, 0)))
 
 

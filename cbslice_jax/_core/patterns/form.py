@@ -85,6 +85,7 @@ class FormFromBehaviour:
         narrowed = selection.place(rows, data.head.kinds)
         view = View.of(
             narrowed,
+            sample.is_correct,
             data.is_usual,
             viewed,
             data.num_classes,

@@ -59,10 +59,13 @@ class Reference(NamedTuple):
 
     @classmethod
     def of(
-        cls, rows: Rows, shares: Float[Array, " rows"], scale: Array, classes: int, shrinkage: float
+        cls, rows: Rows, is_correct: Array, shares: Array, scale: Array, classes: int, shrinkage: float
     ) -> Self:
-        """`shares` weigh the correct rows, and `scale` gives each logit a spread of 1."""
-        is_correct, centre = shares > 0, shares @ rows.logits
+        """`shares` weigh the rows that set the spread, and `scale` gives each logit a spread of 1.
+
+        The means take every correct row. Without those near the errors, noise would look one-sided.
+        """
+        centre = shares @ rows.logits
         logits = centre + class_means(rows.logits - centre, rows.labels, is_correct, classes)
         concepts = class_means(rows.concepts, rows.labels, is_correct, classes)
         residuals = rows.logits - take(logits, rows.labels)

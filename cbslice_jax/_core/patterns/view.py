@@ -82,25 +82,24 @@ class View(NamedTuple):
         cls,
         rows: Rows,
         is_correct: Bool[Array, " rows"],
+        is_usual: Bool[Array, " rows"],
         is_error: Bool[Array, " rows"],
         classes: int,
         is_annotated: Bool[Array, ""],
         shrinkage: float = 0.05,
         weights: Weights = Weights(),
     ) -> Self:
-        """Fitted to rows that are narrowed to the selected concepts."""
+        """Fitted to rows that are narrowed to the selected concepts. The usual ones set the whitening."""
         dtype = rows.logits.dtype
-        correct, errors = (
-            shares_of(is_correct | is_error & ~is_correct.any(), dtype),
-            shares_of(is_error, dtype),
-        )
+        stands_in = is_error & ~is_correct.any()
+        correct, errors = shares_of(is_usual | stands_in, dtype), shares_of(is_error, dtype)
         centre = correct @ rows.logits
         centred = rows.logits - centre
         deviation = jnp.sqrt((correct + 0.01 * errors) @ centred**2)
         scale = jnp.where(deviation > 1e-5 * jnp.abs(centre), ratio(jnp.ones_like(deviation), deviation), 0)
         matrix = scale[:, None] * whitener(scatter(centred * scale, correct), shrinkage)
         whitened = centred @ matrix
-        reference = Reference.of(rows, correct, scale, classes, shrinkage)
+        reference = Reference.of(rows, is_correct | stands_in, correct, scale, classes, shrinkage)
         residual, blend, signature = reference.departure(rows)
         size = weights.size * min(1, (MANY_CONCEPTS / len(centre)) ** 0.5)
         return cls(
