@@ -169,9 +169,10 @@ class Data:
     def is_usual(self) -> Bool[Array, " rows"]:
         """The rows of `sample` that set the whitening: correct, and not spoilt."""
         points, is_correct = self.sample.rows.embeddings, self.sample.is_correct
-        errors = self.errors(FITTED_ERRORS).rows.embeddings
-        if points is None or errors is None:
+        if points is None:
             return is_correct
+        errors = self.errors(FITTED_ERRORS).rows.embeddings
+        assert errors is not None
         places, is_spoilt = spoilt_rows(points, is_correct, errors)
         return is_correct & ~((jnp.arange(len(points))[:, None] == places) & is_spoilt).any(1)
 
